@@ -42,7 +42,7 @@ static int check_uri(const char *key, const char *text, bool may_be_wheel, struc
 static int check_folder(const char *key, json_t *value, struct error *error)
 {
     if (!json_is_string(value))
-        return error_usage(error, "%s must be a folder, a .zip file or a URI", key);
+        return error_usage(error, "%s must be a directory, a .zip file or a URI", key);
     return check_uri(key, json_string_value(value), false, error);
 }
 

@@ -67,7 +67,7 @@ const char *config_name_fault(const char *name)
     if (!text_is_clean(name))
         return "it holds a control character";
     if (strchr(name, '/'))
-        return "it names a folder, so it cannot hold a /";
+        return "it names a directory, so it cannot hold a /";
     return strchr(".- ", *name) ? "it cannot start with a dot, a dash or a space" : NULL;
 }
 

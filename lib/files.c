@@ -180,12 +180,12 @@ int folder_make(const char *path, struct error *error)
     for (char *slash = partial; *partial && !result && (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         if (mkdir(partial, 0700) < 0 && errno != EEXIST && !file_exists(partial))
-            result = error_errno(error, "cannot make the folder %s", partial);
+            result = error_errno(error, "cannot make the directory %s", partial);
         *slash = '/';
     }
     free(partial);
     if (result == 0 && mkdir(path, 0700) < 0 && errno != EEXIST)
-        return error_errno(error, "cannot make the folder %s", path);
+        return error_errno(error, "cannot make the directory %s", path);
     return result;
 }
 

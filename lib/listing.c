@@ -139,7 +139,7 @@ int listing_parse(struct listing *listing, const char *text, size_t length, stru
             (listing->count && by_path(&listing->entries[listing->count - 1], &entry) >= 0))
             return error_set(error, "the list of results has an entry that makes no sense");
         if (!tree_path_is_inside(entry.path, LISTING_MAX_DEPTH))
-            return error_set(error, "the list of results names %s, which is outside its folder",
+            return error_set(error, "the list of results names %s, which is outside its directory",
                              entry.path);
         listing_add(listing, &entry);
     }

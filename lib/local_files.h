@@ -12,7 +12,7 @@ enum { LOCAL_FILES_MAX = 32, LOCAL_FILES_MAX_READ_BYTES = 16 << 20 };
 
 /* What follows the file and the node's folder in an error. */
 #define LOCAL_FILES_ADVICE                                                                         \
-    "Send your folder with --working-dir, or choose one of the node's with --chdir"
+    "Send your directory with --working-dir, or choose one of the node's with --chdir"
 
 /* Looks in the current folder. NULL if the command names no file there. */
 json_t *local_files_note(const struct strv *command);

@@ -24,7 +24,7 @@ char *paths_home(void)
         return xasprintf("%s/raytop", env_value("XDG_STATE_HOME"));
     if (env_value("HOME"))
         return xasprintf("%s/.local/state/raytop", env_value("HOME"));
-    fatal("HOME is not set; set it, or RAYTOP_HOME, to a folder for raytop's state");
+    fatal("HOME is not set; set it, or RAYTOP_HOME, to a directory for raytop's state");
 }
 
 char *paths_cluster(const char *cluster, const char *leaf)
@@ -39,12 +39,13 @@ static int make_private(const char *path, struct error *error)
 {
     struct stat folder;
     if ((mkdir(path, 0700) < 0 && errno != EEXIST) || lstat(path, &folder) < 0)
-        return error_errno(error, "cannot make the folder %s", path);
+        return error_errno(error, "cannot make the directory %s", path);
     if (!S_ISDIR(folder.st_mode) || folder.st_uid != geteuid() || folder.st_mode & 077)
-        return error_set(error,
-                         "%s must be a folder that only you can enter, since raytop's sockets go "
-                         "there; remove it, or have its owner do so",
-                         path);
+        return error_set(
+            error,
+            "%s must be a directory that only you can enter, since raytop's sockets go "
+            "there; remove it, or have its owner do so",
+            path);
     return 0;
 }
 

@@ -98,7 +98,7 @@ static void explain(const struct spawn *spawn, const char *program, int problem,
     bool is_file = stat(full, &file) == 0 && S_ISREG(file.st_mode);
     free(full);
     if (spawn->folder && access(spawn->folder, X_OK) < 0)
-        error_format_errno(error, "cannot enter the folder %s", spawn->folder);
+        error_format_errno(error, "cannot enter the directory %s", spawn->folder);
     else if (problem == ENOENT && is_file)
         error_format(error, ERROR_FAILED,
                      "the interpreter that %s names is missing; check its #! line, and that its "

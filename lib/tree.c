@@ -152,7 +152,7 @@ static int parse_entry(struct tree_entry *entry, json_t *row, struct error *erro
     entry->mtime_ns =
         entry->kind == TREE_FILE ? json_integer_value(json_array_get(row, TIME_FIELD)) : 0;
     if (!tree_path_is_inside(entry->path, TREE_MAX_DEPTH))
-        return error_set(error, "the list of files names %s, which is outside its folder",
+        return error_set(error, "the list of files names %s, which is outside its directory",
                          entry->path);
     if (entry->kind == TREE_LINK)
         entry->target = json_bytes(content);
@@ -223,7 +223,7 @@ int tree_load(struct tree *tree, const char *blobs, const char *hash, struct err
     struct buf manifest = {0};
     *tree = (struct tree){0};
     if (!hash_parse(&checked, hash))
-        return error_usage(error, "%s is not the hash of a folder", hash);
+        return error_usage(error, "%s is not the hash of a directory", hash);
     int result = blobs_read(blobs, hash, 0, TREE_MAX_MANIFEST_BYTES + 1, &manifest, error);
     if (result == 0)
         result = tree_parse(tree, buf_text(&manifest), manifest.length, error);

@@ -134,7 +134,7 @@ static int list_entry(struct scan *scan, size_t depth, bool is_wanted, struct er
 static int list_folder(struct scan *scan, size_t depth, bool is_wanted, struct error *error)
 {
     if (depth == TREE_MAX_DEPTH)
-        return error_coded(error, ERROR_TOO_LARGE, "folders are nested more than %d deep at %s",
+        return error_coded(error, ERROR_TOO_LARGE, "directories are nested more than %d deep at %s",
                            TREE_MAX_DEPTH, scan->path.data);
     struct strv names = {0};
     size_t length = scan->path.length;
@@ -184,7 +184,7 @@ int tree_scan(struct tree *tree, const char *path, const struct tree_options *op
         tree->is_file = true;
         add_entry(tree, TREE_FILE, slash ? slash + 1 : path, &file);
     } else if (!S_ISDIR(file.st_mode)) {
-        return error_usage(error, "%s is neither a file nor a folder", path);
+        return error_usage(error, "%s is neither a file nor a directory", path);
     } else if (list_tree(tree, path, options, error) < 0) {
         return -1;
     }

@@ -31,7 +31,7 @@ static int open_root(const char *path, struct error *error)
     int fd = open(path, FOLDER_FLAGS);
     if (fd < 0 && problem)
         errno = problem;
-    return fd < 0 ? error_errno(error, "cannot make the folder %s", path) : fd;
+    return fd < 0 ? error_errno(error, "cannot make the directory %s", path) : fd;
 }
 
 static bool is_link_to(int parent, const char *name, const char *target)

@@ -129,10 +129,11 @@ static int add_authority(json_t *access, const char *verify, struct error *error
     }
     bool is_path = verify && strcasecmp(verify, "true") != 0 && !text_equal(verify, "1");
     if (is_path && !file_exists(verify))
-        return error_usage(error,
-                           "--verify takes true, false, or a file or folder of certificates, and "
-                           "'%s' does not exist",
-                           verify);
+        return error_usage(
+            error,
+            "--verify takes true, false, or a file or directory of certificates, and "
+            "'%s' does not exist",
+            verify);
     const char *path = is_path ? verify : env_value("SSL_CERT_FILE");
     if (path) {
         char *full = path_expand(path, NULL);

@@ -277,9 +277,10 @@ int transfer_check_folder(const char *folder, struct error *error)
 {
     struct stat file;
     if (stat(folder, &file) < 0)
-        return error_usage(error, "cannot use %s as the job's folder: %s", folder, strerror(errno));
+        return error_usage(error, "cannot use %s as the job's directory: %s", folder,
+                           strerror(errno));
     if (!S_ISDIR(file.st_mode))
-        return error_usage(error, "cannot use %s as the job's folder: it is a file", folder);
+        return error_usage(error, "cannot use %s as the job's directory: it is a file", folder);
     return 0;
 }
 

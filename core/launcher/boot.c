@@ -80,7 +80,7 @@ static int write_script(const struct boot_entry *entry, bool is_on_cloud, struct
 {
     if (!text_is_clean(entry->script) || strchr(entry->script, '\\'))
         return error_set(error, "neither systemd nor cron can be given the path of raytop's "
-                                "folder, which holds a backslash or a control character");
+                                "directory, which holds a backslash or a control character");
     char *program = paths_program("raytopd", error);
     if (!program)
         return -1;

@@ -258,7 +258,7 @@ static void say_history_stayed(struct down *down)
             &launcher->progress,
             "The head, %s, cannot be stopped, so it is ended and its disk is kept. Attach "
             "the disk to a machine, and copy %s/clusters/%s/core from it to the same place "
-            "in this machine's raytop folder.",
+            "in this machine's raytop directory.",
             id, home, launcher->name);
     else
         progress_say(&launcher->progress, "The head's machine no longer exists.");

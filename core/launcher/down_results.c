@@ -89,7 +89,7 @@ static void say_machine(struct launcher *launcher, const char *id, const json_t 
     if (json_get_bool(held, "disk_only"))
         progress_say(&launcher->progress,
                      "    It cannot be stopped, so it is ended; attach its disk to a machine, and "
-                     "look in raytop's folder clusters/%s/nodes",
+                     "look in raytop's directory clusters/%s/nodes",
                      launcher->name);
     free(jobs);
     strv_free(&ids);

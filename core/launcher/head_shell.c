@@ -168,7 +168,7 @@ static const char *find_sign_of_another(struct launcher *launcher)
     bool is_absent = text_starts_with(buf_text(&output), "absent");
     buf_free(&output);
     if (is_absent)
-        return "it has neither the cluster's programs nor its folder";
+        return "it has neither the cluster's programs nor its directory";
     json_t *answer = head_shell_ask(launcher, "locate", NULL, 0, &(struct error){0});
     bool is_elsewhere = json_get_bool(answer, "elsewhere");
     json_decref(answer);

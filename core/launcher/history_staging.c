@@ -77,7 +77,7 @@ static char *claim_name(const char *cluster, struct error *error)
         int made = mkdir(folder, 0700);
         bool is_taken = made < 0 && errno == EEXIST;
         if (made < 0 && !is_taken)
-            error_format_errno(error, "cannot make the folder %s", folder);
+            error_format_errno(error, "cannot make the directory %s", folder);
         free(folder);
         if (made == 0)
             return name;

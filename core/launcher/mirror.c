@@ -136,7 +136,7 @@ static int check_name(const char *name, struct error *error)
 {
     return archive_name_is_inside(name)
                ? 0
-               : error_set(error, "the history names a file outside its folder");
+               : error_set(error, "the history names a file outside its directory");
 }
 
 static void stamp(const char *path, const json_t *row)

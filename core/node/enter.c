@@ -59,7 +59,7 @@ int enter_main(int argc, char **argv)
          result == 0 && (asked_ms = clock_monotonic_ms(), ask(&self, &error) < 0);) {
         give_up_ms += clock_monotonic_ms() - asked_ms; /* only time without a core counts */
         if (error.kind != ERROR_UNREACHABLE || clock_monotonic_ms() > give_up_ms)
-            result = error_prefix(&error, "raytop: the job's folder cannot be made ready on %s",
+            result = error_prefix(&error, "raytop: the job's directory cannot be made ready on %s",
                                   self.name);
         else
             usleep(RETRY_US);

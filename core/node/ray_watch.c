@@ -60,7 +60,7 @@ static int check_head(struct ray_watch *watch, const struct census_entry *launch
         return 0;
     return error_set(error,
                      "this node cannot reach Ray's port on the head, %s (%s); open it in the "
-                     "firewall, or mend --address in worker_start_ray_commands",
+                     "firewall, or fix --address in worker_start_ray_commands",
                      address, strerror(problem));
 }
 

@@ -209,7 +209,7 @@ int environment_main(int argc, char **argv)
 {
     struct error error;
     if (argc != 2) {
-        fputs("usage: raytop-node environment FOLDER\n", stderr);
+        fputs("usage: raytop-node environment DIR\n", stderr);
         return ERROR_USAGE;
     }
     json_t *env = json_array();
@@ -298,7 +298,7 @@ static int receive(const struct this_node *self, const char *tree, const char *p
 {
     struct hash hash;
     if (!hash_parse(&hash, tree))
-        return error_set(error, "the core named a folder by something that is no hash");
+        return error_set(error, "the core named a directory by something that is no hash");
     /* On the core's own machine its blobs serve, and no second copy is made. */
     char *blobs = paths_cluster(self->cluster, "core/blobs");
     int result = blobs_touch(blobs, tree) ? receive_here(blobs, tree, path, error) : -1;

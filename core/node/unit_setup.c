@@ -163,7 +163,7 @@ int unit_prepare(const struct unit_spec *spec, struct unit_setup *setup, struct 
     if (json_get_text(spec->job, "refusal", NULL))
         return error_set(error, "%s", json_get_text(spec->job, "refusal", ""));
     if (snapshot && workdir_unpack(spec->self, spec->folder, spec->job, error) < 0)
-        return error_prefix(error, "its folder cannot be unpacked on %s", spec->self->name);
+        return error_prefix(error, "its directory cannot be unpacked on %s", spec->self->name);
     if (directory_check(spec->job, setup->folder, spec->self->name, error) < 0)
         return -1;
     if (program && fetch_program(spec, program, &setup->argv.items[0], error) < 0)

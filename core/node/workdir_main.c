@@ -101,9 +101,10 @@ static int make_ready(struct task *task, struct error *error)
     struct workdir *workdir = &task->workdir;
     const char *link = json_get_text(workdir->order, "link", NULL);
     if (link && !workdir_adopt(workdir->base, link))
-        return file_exists(link) ? error_set(error, "the folder from before Ray was started again "
-                                                    "still holds results that the head lacks")
-                                 : error_set(error, "Ray has not unpacked it at %s", link);
+        return file_exists(link)
+                   ? error_set(error, "the directory from before Ray was started again "
+                                      "still holds results that the head lacks")
+                   : error_set(error, "Ray has not unpacked it at %s", link);
     if (!link && workdir_unpack(&task->self, workdir->base, workdir->order, error) < 0)
         return -1;
     open_again(workdir);
@@ -277,7 +278,7 @@ static json_t *serve(struct task *task, struct error *error)
     if (order && is_safe_name(json_get_text(body, "origin", NULL)))
         answer = carry_out(task, order, body, error);
     else
-        error_format(error, ERROR_USAGE, "that is no order on a job's folder");
+        error_format(error, ERROR_USAGE, "that is no order on a job's directory");
     json_decref(body);
     return answer;
 }

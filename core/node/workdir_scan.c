@@ -165,7 +165,7 @@ static void scan_folder(struct scan *scan, size_t depth, enum regard regard)
         /* Half of the limit is left for what has been deleted since the index. */
         if (depth == LISTING_MAX_DEPTH || scan->found->count >= LISTING_MAX_ENTRIES / 2) {
             error_format(&error, ERROR_FAILED,
-                         "%s holds more than %d files, or folders more than %d deep",
+                         "%s holds more than %d files, or directories more than %d deep",
                          scan->workdir->root, LISTING_MAX_ENTRIES / 2, LISTING_MAX_DEPTH);
             complain(scan, error.text);
             break;

@@ -76,7 +76,7 @@ static int open_file(struct unpacking *unpacking, const char *name, const char *
 {
     int64_t mode;
     if (!archive_name_is_inside(name) || !text_parse_int(mode_text, &mode))
-        return error_set(error, "the archive names a file outside its folder");
+        return error_set(error, "the archive names a file outside its directory");
     char *path = xasprintf("%s/%s", unpacking->folder, name), *parent = path_parent(path);
     if (folder_make(parent, error) == 0) {
         unpacking->fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (mode_t)(mode & 0777));
@@ -132,7 +132,7 @@ int unpack_main(int argc, char **argv)
 {
     struct error error;
     int result = argc == 2 ? archive_unpack(STDIN_FILENO, argv[1], &error)
-                           : error_usage(&error, "usage: raytop-node unpack FOLDER");
+                           : error_usage(&error, "usage: raytop-node unpack DIR");
     if (result < 0)
         fprintf(stderr, "%s\n", error.text);
     return result < 0 ? (int)error.kind : 0;

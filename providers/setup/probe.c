@@ -75,7 +75,8 @@ static int choose_programs(struct probe *probe, const char *output, struct error
         result =
             error_set(error, "raytop runs only on Linux, and `uname` there says \"%s\"", system);
     else if (*probe->home != '/')
-        result = error_set(error, "the account has no home folder; set HOME or RAYTOP_HOME for it");
+        result =
+            error_set(error, "the account has no home directory; set HOME or RAYTOP_HOME for it");
     else if (probe->is_foreign && *own != '/')
         result = error_set(error,
                            "it is an %s machine and this raytop is built for %s; build raytop "

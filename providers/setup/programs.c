@@ -153,7 +153,7 @@ char *programs_node_line(const struct programs *programs, const char *folder, co
         "[ $(wc -c <\"$new/raytop-node\") -eq %zu ] || { echo 'it was cut short' >&2; exit 1; }\n"
         "chmod 700 \"$new/raytop-node\" && ln -s raytop-node \"$new/raytop\" || exit\n"
         "\"$new/raytop\" --version >/dev/null || {\n"
-        "  echo \"programs cannot run from ${folder%%/*}; set RAYTOP_HOME there to a folder"
+        "  echo \"programs cannot run from ${folder%%/*}; set RAYTOP_HOME there to a directory"
         " where they can\" >&2; exit 1; }\n%s",
         programs->node.length, programs->core.length ? "trap - EXIT" : commit_line);
     return buf_take(&line);

@@ -54,7 +54,7 @@ static void fail_as_ended(struct allocation *allocation)
     buf_printf(&text, "Slurm's job %s ended before it could be used: %s", allocation->machine.id,
                allocation->reason);
     if (text_starts_with(allocation->reason, "FAILED"))
-        buf_printf(&text, "; its output is %s/%s.log, in a folder that compute nodes must share",
+        buf_printf(&text, "; its output is %s/%s.log, in a directory that compute nodes must share",
                    allocation->slurm->folder, allocation->machine.node);
     error_format(&error, ERROR_FAILED, "%s", text.data);
     buf_free(&text);

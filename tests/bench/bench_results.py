@@ -22,7 +22,7 @@ from measure import HEADING, in_turns, medians_in_turns, row, seconds, stopwatch
 ELEMENT_BYTES = 256 << 10
 ARRAY_RUNS = 5
 JOBS_A_TURN = 3
-FOLDERS = {"no folder": 0, "a folder of 10 files": 10, "a folder of 2,000 files": 2000}
+FOLDERS = {"no directory": 0, "a directory of 10 files": 10, "a directory of 2,000 files": 2000}
 
 
 def over_ssh(lab):

@@ -115,7 +115,7 @@ def test_odd_names_stay_text_and_only_the_chosen_files_come(cluster, console):
     terminal.keys("f")
     terminal.await_text(f"Fetch a* of job {job} (odd)?")
     terminal.type("\x15\r")
-    terminal.await_text("Type a folder")
+    terminal.await_text("Type a directory")
     terminal.type("one\r")
     terminal.await_text("✓ Fetched 1 file, 5 B")
     assert texts(cluster.cwd / "one") == {"a*": "star\n"}
@@ -232,7 +232,7 @@ def test_the_form_has_the_options_for_results(cluster, console):
     assert cluster.json("jobs")[-1]["results"]["files"] == 3
     terminal.keys("e")
     terminal.await_text(re.compile(r"Output +'a b' '\*.pt'.*Discard +'\*.tmp'.*Sync every +never "
-                                   r".*Grace +2m.*its folder too", re.S))
+                                   r".*Grace +2m.*its directory too", re.S))
     terminal.keys("Escape")
 
 

@@ -98,5 +98,5 @@ def test_wildcards_are_expanded_on_the_node(cluster):
             if path.is_file()} == {name: name for name in ("a.txt", "b [1].txt", "deep.txt/d",
                                                            "odd[1]")}
     refused = cluster.batch("rsync-down", f"{there}/*.txt", here / "a.txt", status=2)
-    assert "must be a folder" in refused.stderr
+    assert "must be a directory" in refused.stderr
     assert "No such file" in cluster.batch("rsync-down", f"{there}/*.csv", here, status=1).stderr

@@ -151,8 +151,8 @@ def test_a_folder_that_cannot_be_sent_is_refused_with_the_cause(cluster):
     refusal = run(cluster, "--working-dir", "huge", "--", "true", status=2).stderr
     assert "checkpoints/ (5" in refusal and ".raytopignore" in refusal
     assert "No such file" in run(cluster, "--working-dir", "absent", "--", "true", status=2).stderr
-    assert "inside the job's folder" in run(cluster, "--output", "a/../../b", "--", "true",
-                                            status=2).stderr
+    assert "inside the job's directory" in run(cluster, "--output", "a/../../b", "--", "true",
+                                               status=2).stderr
     assert len(cluster.json("jobs")) == count
 
 

@@ -293,4 +293,4 @@ def test_redis_keeps_a_queued_jobs_folder_when_the_heads_files_are_lost(raytop):
     kill_daemon(raytop, "raytopd core")
     (raytop.cwd / "replaced").touch()
     assert raytop.batch("attach", "2").stdout == "kept\n"
-    assert "its folder cannot be unpacked" in raytop.batch("attach", "3", status=126).stderr
+    assert "its directory cannot be unpacked" in raytop.batch("attach", "3", status=126).stderr

@@ -111,8 +111,8 @@ def test_a_working_dir_leaves_out_what_ray_does_and_says_so(cluster):
     cluster.write("app/.raytopignore", ".*ignore\n!data/\n!venv\n")
     files, said = sent(cluster, "app", "--exclude", "./log")
     assert files == ["data/d", "m/t.py", "venv/b"]
-    assert said == ("raytop: left out of the job's folder: .gitignore, .rayignore, .raytopignore, "
-                    ".venv/, log, private.env, m/__pycache__/\n")
+    assert said == ("raytop: left out of the job's directory: .gitignore, .rayignore, "
+                    ".raytopignore, .venv/, log, private.env, m/__pycache__/\n")
     assert sent(cluster, "app/data") == (["d"], "")
 
 

@@ -139,7 +139,7 @@ def test_a_folder_for_sockets_that_others_can_enter_is_refused(raytop):
     for owner, mode in ((NOBODY, 0o700), (os.getuid(), 0o755)):
         os.chown(folder, owner, -1)
         folder.chmod(mode)
-        assert "a folder that only you can enter" in up(raytop, processes(), status=1)
+        assert "a directory that only you can enter" in up(raytop, processes(), status=1)
         assert not list(folder.iterdir())
 
 

@@ -113,7 +113,7 @@ def test_local_files_become_packages_as_they_were_at_the_submit(raytop, fake):
     ("env_vars: {THREADS: 4}\n", "THREADS in env_vars must be text; put it in quotes"),
     (f'env_vars: {{HF_TOKEN:"{TOKEN}"}}\n', "with a space after the colon"),
     ("py_modules: [absent]\n", "cannot use absent in py_modules"),
-    ("py_modules: [env.yaml]\n", "folders, .py files and wheels"),
+    ("py_modules: [env.yaml]\n", "directories, .py files and wheels"),
     (f"working_dir: https://me:{TOKEN}@h.invalid/a.tar\n", "must name a .zip"),
 ])
 def test_a_wrong_runtime_environment_is_refused_with_its_cause(raytop, env, complaint):

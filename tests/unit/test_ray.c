@@ -203,7 +203,7 @@ static void output_loses_only_rays_lines_however_it_is_cut(void **state)
          "FFailed to merge the Job's runtime env {***} with that of ray.init(), since both have "
          "the "
          "same key. raytop settles that unless the command replaces PYTHONPATH: write "
-         "PYTHONPATH=FOLDER:$PYTHONPATH\nFailed to"},
+         "PYTHONPATH=DIR:$PYTHONPATH\nFailed to"},
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         size_t length = strlen(cases[i][0]);

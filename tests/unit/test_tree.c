@@ -272,7 +272,7 @@ static void no_manifest_writes_outside_its_place(void **state)
     for (size_t i = 0; i < ARRAY_COUNT(paths); i++) {
         char *entry = xasprintf("[\"f\",\"%s\",420,4,\"%s\"]", paths[i], hash.text);
         assert_int_equal(unpack_text(entry), -1);
-        assert_non_null(strstr(error.text, "outside its folder"));
+        assert_non_null(strstr(error.text, "outside its directory"));
         free(entry);
     }
     char *through =

@@ -58,7 +58,7 @@ static int list(struct invocation *invocation, const json_t *answer)
     print_largest(invocation, rows);
     int64_t submitted = json_get_int(answer, "submitted_bytes", 0);
     if (submitted && !invocation->json)
-        print_note("besides these, file_mounts and the folders that listed jobs were submitted "
+        print_note("besides these, file_mounts and the directories that listed jobs were submitted "
                    "with take %s",
                    text_bytes(submitted).text);
     if (totals.jobs && !invocation->json)

@@ -125,7 +125,7 @@ void diagnose_disks(json_t *findings, const struct readout *readouts, size_t cou
     size_t before = json_array_size(findings);
     int64_t least = INT64_MAX;
     for (size_t i = 0; i < count; i++) {
-        int64_t home = judge_disk(findings, &readouts[i], "home", "the home folder's disk");
+        int64_t home = judge_disk(findings, &readouts[i], "home", "the home directory's disk");
         int64_t tmp = judge_disk(findings, &readouts[i], "tmp", "/tmp");
         least = home < least ? home : least;
         least = tmp < least ? tmp : least;

@@ -41,7 +41,7 @@ static void admit(struct doctor *doctor, const json_t *nodes)
                                  .head_address = json_get_text(node, "head_address", NULL)};
         else if (text_equal(state, "lost") || text_equal(state, "failed"))
             finding_add(doctor->findings, "ssh", id, FINDING_PROBLEM,
-                        "mend what it names, then run `raytop up`", "%s: %s", state,
+                        "fix what it names, then run `raytop up`", "%s: %s", state,
                         json_get_text(node, "failure", "no reason is known"));
         else if (!text_equal(state, "drained"))
             finding_add(doctor->findings, "ssh", id, FINDING_WARNING, "ask again when it is up",
@@ -237,7 +237,7 @@ static void print_finding(const json_t *finding)
            json_get_text(finding, "check", ""), node ? node : "", node ? ": " : "");
     print_lines(stdout, json_get_text(finding, "text", ""), indent);
     if (mend)
-        printf("%sTo mend it: %s\n", indent, mend);
+        printf("%sTo fix it: %s\n", indent, mend);
 }
 
 /* On Ray, the status after every node has looked at its Ray afresh. */
@@ -281,7 +281,7 @@ static int run(struct invocation *invocation, struct error *error)
 
 const struct command command_doctor = {
     .name = "doctor",
-    .summary = "Check Ray, SSH, ports, clocks, disks and versions, and say how to mend each",
+    .summary = "Check Ray, SSH, ports, clocks, disks and versions, and say how to fix each",
     .details =
         "It changes nothing. It exits 1 if there is a problem; warnings alone leave it at 0.",
     .flags = COMMAND_MACHINES | COMMAND_READS_ONLY | COMMAND_JSON,

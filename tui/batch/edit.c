@@ -79,9 +79,10 @@ static void describe_copy(const struct invocation *invocation, const json_t *ans
         print_note("job %s has the %" PRId64 " element%s of job %s that did not succeed", id, count,
                    text_plural(count), old);
     if (json_get_bool(answer, "has_folder") && !option_given(invocation, "working-dir"))
-        print_note("it starts from the folder as it was sent with job %s, whose results stay with "
-                   "that job; --working-dir sends the folder as it is now",
-                   old);
+        print_note(
+            "it starts from the directory as it was sent with job %s, whose results stay with "
+            "that job; --working-dir sends the directory as it is now",
+            old);
 }
 
 static int run_resubmit(struct invocation *invocation, struct error *error)

@@ -170,7 +170,7 @@ const struct command command_exec = {
     .arguments = "-- COMMAND...",
     .summary = "Run a command on a node now, outside the queue",
     .details =
-        "It runs in the home folder, in a login shell's environment, and inside the container "
+        "It runs in the home directory, in a login shell's environment, and inside the container "
         "if there is one. A single argument is a shell line; several reach the program "
         "unchanged. The exit status is the command's. With --all there is no input, each line "
         "starts with its node, and the status is that of the first node that failed.\nWith --job "

@@ -57,7 +57,7 @@ static int fetch(struct invocation *invocation, struct error *error)
                   : folder                         ? folder
                                                    : ".",
         .replaces_newer = option_given(invocation, "force"),
-        .advice = "--to FOLDER puts them elsewhere, and --force replaces files and links",
+        .advice = "--to DIR puts them elsewhere, and --force replaces files and links",
         .watcher = !invocation->batch && isatty(STDERR_FILENO) ? &watcher : NULL,
         .on_download_ended = erase_progress,
         .on_listed = print_list,
@@ -91,7 +91,7 @@ static int run(struct invocation *invocation, struct error *error)
 }
 
 static const struct option_spec options[] = {
-    {"to", 'o', "FOLDER", "where to put them; by default, the current folder", false},
+    {"to", 'o', "DIR", "where to put them; by default, the current directory", false},
     {"list", 'l', NULL, "only list them, with their sizes, nodes and attempts", false},
     {"all", 'a', NULL, "also those that the job's --output does not name", false},
     {"latest", 0, NULL, "of a file that has several versions, only the latest", false},

@@ -86,7 +86,7 @@ static void describe_versions(struct strv *lines, const json_t *rows, size_t fir
             "is ",
             path, row_node_name(row), (int)json_get_int(row, "attempt", 1));
     else
-        buf_printf(&line, "%s is not in the folder as the job left it; its earlier version is ",
+        buf_printf(&line, "%s is not in the directory as the job left it; its earlier version is ",
                    path);
     for (size_t i = first; i < end && i < first + MAX_NAMED_VERSIONS; i++)
         buf_printf(&line, "%s%s", i > first ? ", " : "",
@@ -162,7 +162,7 @@ static int refuse_nothing(const struct fetch *fetch, struct error *error)
                          "--output, so what it wrote is where it wrote it",
                          fetch->id);
     return fetch->has_ended
-               ? error_set(error, "job %s left no results: it changed nothing in its folder",
+               ? error_set(error, "job %s left no results: it changed nothing in its directory",
                            fetch->id)
                : error_set(error, "job %s is %s, and has left nothing so far", fetch->id,
                            json_get_text(fetch->set.answer, "state", ""));

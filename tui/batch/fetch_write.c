@@ -74,7 +74,7 @@ static const char *reason_to_spare(const struct writer *writer, const struct can
     if (fstatat(parent, name, &there, AT_SYMLINK_NOFOLLOW) < 0)
         return NULL;
     if (S_ISDIR(there.st_mode))
-        return "is a folder here";
+        return "is a directory here";
     if (writer->fetching->replaces_newer)
         return NULL;
     if (entry->kind == ENTRY_FOLDER)

@@ -182,7 +182,7 @@ static int run(struct invocation *invocation, struct error *error)
 
 static const struct option_spec options[] = {
     {"no-wait", 0, NULL, "return once it is submitted", false},
-    {"working-dir", 0, "FOLDER", "run it in a copy of this folder, or of a .zip or its URI", false},
+    {"working-dir", 0, "DIR", "run it in a copy of this directory, or of a .zip or its URI", false},
     {"runtime-env", 0, "FILE", "a runtime environment in YAML", false},
     {"runtime-env-json", 0, "JSON", "the same, given here", false},
     {"env", 0, "NAME=VALUE", "set a variable; NAME alone passes on its value here", true},

@@ -39,6 +39,6 @@ void left_out_report(struct strv *paths)
     if (count > MAX_NAMED)
         buf_printf(&line, " and %zu more", count - MAX_NAMED);
     if (count)
-        print_note("left out of the job's folder: %s", line.data);
+        print_note("left out of the job's directory: %s", line.data);
     buf_free(&line);
 }

@@ -135,8 +135,8 @@ static int run(struct invocation *invocation, struct error *error)
 
 const struct command command_manual = {
     .name = "manual",
-    .arguments = "FOLDER",
-    .summary = "Write the manual pages into a folder",
+    .arguments = "DIR",
+    .summary = "Write the manual pages into a directory",
     .min_args = 1,
     .max_args = 1,
     .flags = COMMAND_NO_CLUSTER,

@@ -148,7 +148,7 @@ static int add_directory(json_t *body, const struct invocation *invocation, cons
 {
     const char *folder = option_text(invocation, "chdir");
     if (folder && !*folder)
-        return error_usage(error, "--chdir takes a folder of the node's, such as '~/project'");
+        return error_usage(error, "--chdir takes a directory of the node's, such as '~/project'");
     if (folder) {
         size_t length = strcspn(folder, "/");
         bool is_from_here = length && length <= 2 && strspn(folder, ".") == length;
@@ -424,15 +424,15 @@ const struct option_spec submit_options[] = {
     {"env", 'e', "NAME=VALUE", "set a variable; NAME alone passes on its value here", true},
     {"export-all", 0, NULL, "pass on your variables, but for those of this machine or login",
      false},
-    {"working-dir", 0, "FOLDER", "run it in a copy of this folder, and keep what it writes there",
+    {"working-dir", 0, "DIR", "run it in a copy of this directory, and keep what it writes there",
      false},
     {"runtime-env", 0, "FILE", "a runtime environment in YAML, as in Ray: pip, env_vars and more",
      false},
     {"runtime-env-json", 0, "JSON", "the same, given here", false},
-    {"chdir", 0, "FOLDER", "run it in this folder of the node's", false},
+    {"chdir", 0, "DIR", "run it in this directory of the node's", false},
     {"exclude", 0, "PATTERN", "leave this out of the copy, as rsync would", true},
     {"output", 0, "PATH", "a result that matters most: `raytop fetch` brings just these", true},
-    {"discard", 0, "PATTERN", "scratch in the job's folder, not to be kept", true},
+    {"discard", 0, "PATTERN", "scratch in the job's directory, not to be kept", true},
     {"sync-every", 0, "TIME", "copy results to the head this often while it runs, or never", false},
     {"priority", 0, "N", "higher goes first; 0 by default", false},
     {"preemptible", 0, NULL, "may run past your limit, until another user needs the room", false},

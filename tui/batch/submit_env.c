@@ -141,12 +141,13 @@ static int check_module(const char *path, struct error *error)
     if (stat(path, &file) < 0)
         return error_usage(
             error,
-            "cannot use %s in py_modules: %s; paths start from the folder in which you "
+            "cannot use %s in py_modules: %s; paths start from the directory in which you "
             "submit",
             path, strerror(errno));
     if (!S_ISDIR(file.st_mode) && !text_ends_with(path, ".py") && !text_ends_with(path, ".whl"))
         return error_usage(
-            error, "cannot use %s in py_modules, which takes folders, .py files and wheels", path);
+            error, "cannot use %s in py_modules, which takes directories, .py files and wheels",
+            path);
     return 0;
 }
 
@@ -169,7 +170,7 @@ int submit_env_prepare(json_t *env, const struct invocation *invocation, struct 
         result = transfer_check_folder(folder, error);
     else if (result == 0 && option_given(invocation, "exclude"))
         result = error_usage(error, "--exclude leaves files out of --working-dir, which is not %s",
-                             json_object_get(env, "working_dir") ? "a folder" : "given");
+                             json_object_get(env, "working_dir") ? "a directory" : "given");
     free(folder);
     return result;
 }

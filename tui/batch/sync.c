@@ -216,7 +216,7 @@ static int unpack(const struct copy *copy, const char *hash, struct tree *tree, 
     struct tree_report done = {0};
     int result = transfer_unpack(copy->invocation->client, hash, tree, path, &done, error);
     for (size_t i = 0; i < done.kept.count; i++)
-        print_note("a file stood where a folder goes; it is kept as %s", done.kept.items[i]);
+        print_note("a file stood where a directory goes; it is kept as %s", done.kept.items[i]);
     if (result == 0)
         report(tree, "", path);
     tree_report_free(&done);
@@ -260,7 +260,7 @@ static int copy_matches_down(const struct copy *copy, const char *local, const c
     struct strv matches = {0};
     int result = copy_down(copy, local, remote, &matches, error);
     if (matches.count > 1 && file_is_regular(local))
-        result = error_usage(error, "%s matches %zu paths, so %s must be a folder", remote,
+        result = error_usage(error, "%s matches %zu paths, so %s must be a directory", remote,
                              matches.count, local);
     char *target =
         xasprintf("%s%s", local, matches.count > 1 && !text_ends_with(local, "/") ? "/" : "");
@@ -353,8 +353,8 @@ static int run_down(struct invocation *invocation, struct error *error)
     }
 
 static const char details[] =
-    "Without paths it copies the file_mounts. As with rsync, a folder goes inside the target, and "
-    "with a slash at its end its contents do. Modes, times and links are kept, and nothing is "
+    "Without paths it copies the file_mounts. As with rsync, a directory goes inside the target, "
+    "and with a slash at its end its contents do. Modes, times and links are kept, and nothing is "
     "deleted.";
 
 const struct command command_sync_up = {

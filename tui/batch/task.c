@@ -69,7 +69,7 @@ const struct command command_task_run = {
     .name = "task run",
     .arguments = "-- COMMAND...",
     .summary = "Inside a job: start a child task, and print its id",
-    .details = "A task has 1 CPU by default, and its job's folder and environment. Its standard "
+    .details = "A task has 1 CPU by default, and its job's directory and environment. Its standard "
                "output is kept for `task wait`; its standard error goes to the job's log.",
     .options = start_options,
     .min_args = 1,

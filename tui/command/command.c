@@ -74,8 +74,8 @@ static const struct option_spec logging_options[] = {
 
 static const struct option_spec job_options[] = {
     {"headers", 0, "JSON", "HTTP headers for Ray's dashboard; by default $RAY_JOB_HEADERS", false},
-    {"verify", 0, "BOOL|PATH", "false accepts any certificate; or a file or folder of authorities",
-     false},
+    {"verify", 0, "BOOL|PATH",
+     "false accepts any certificate; or a file or directory of authorities", false},
     {0},
 };
 

@@ -43,7 +43,7 @@ static int on_folder(struct console *console, const json_t *context, const char 
                      struct error *error)
 {
     if (!*answer)
-        return error_usage(error, "Type a folder, or . for the current one.");
+        return error_usage(error, "Type a directory, or . for the current one.");
     struct fetch_band *band = xcalloc(1, sizeof *band);
     band->cluster = xstrdup(console->session->target->name);
     band->job = xstrdup(json_get_text(context, "job", ""));
@@ -84,7 +84,8 @@ static void write_question(struct buf *text, const struct console *console, cons
         buf_add_text(text, "all the results");
     buf_add_text(text, " of ");
     text_clean(text, name);
-    buf_add_text(text, "?\n\nLocal files that are newer stay as they are. The current folder is ");
+    buf_add_text(text,
+                 "?\n\nLocal files that are newer stay as they are. The current directory is ");
     text_clean(text, here);
     free(here);
     free(name);

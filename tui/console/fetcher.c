@@ -78,7 +78,7 @@ static int run_fetch(void *data)
     struct fetch_request request = fetching->request;
     request.are_exact = true;
     request.wants_all = !request.paths.count;
-    request.advice = "fetch into another folder, or replace them with `raytop fetch --force`";
+    request.advice = "fetch into another directory, or replace them with `raytop fetch --force`";
     request.watcher = &(struct transfer_watcher){tell_progress, &told_ms};
     request.on_listed = tell_rows;
     request.on_written = tell_totals;

@@ -432,7 +432,7 @@ static const struct operation operations[] = {
      ask_priority, .change = {"PRIORITY", .done = "Changed the priority of"}},
     {ACTION_RESUBMIT, ON_ROWS, ON(TABLE_JOBS), was_submitted, "a submitted job", confirm,
      .change = {"RESUBMIT", "Resubmit", "resubmit",
-                "The copy has the same command, resources, environment and folder snapshot.",
+                "The copy has the same command, resources, environment and directory snapshot.",
                 "Resubmitted"}},
     {ACTION_HOLD, ON_ROWS, ON(TABLE_JOBS), can_be_held, "a job that waits", confirm,
      .change = {"JOB.HOLD", "Hold", "hold", "Nothing of it starts until it is released.", "Held"}},

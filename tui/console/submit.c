@@ -22,7 +22,7 @@ const struct field_info submit_fields[FIELD_COUNT] = {
     [MEMORY] = {"Memory", "memory", .placeholder = "not reserved; or such as 4G",
                 .resource = "memory", .emptied = "0"},
     [OTHER] = {"Resources", "resource", .placeholder = "none; or NAME=N,NAME=N"},
-    [FOLDER] = {"Folder", "working-dir",
+    [FOLDER] = {"Working dir", "working-dir",
                 .placeholder = "none; or one to snapshot and run in, such as ."},
     [NAME] = {"Name", "name", .placeholder = "after the command"},
     [PRIORITY] = {"Priority", "priority", .placeholder = "0; higher goes first", .emptied = "0"},
@@ -33,7 +33,7 @@ const struct field_info submit_fields[FIELD_COUNT] = {
     [SYNC] = {"Sync every", "sync-every",
               .placeholder = "the default; or how often results are copied: 2m, never"},
     [CHDIR] = {"Chdir", "chdir",
-               .placeholder = "none; or a folder of the node's to run in: ~/project"},
+               .placeholder = "none; or a directory of the node's to run in: ~/project"},
     [GRACE] = {"Grace", "grace",
                .placeholder = "the default; or the time from SIGTERM to SIGKILL: 2m"},
     [GPU_TYPE] = {"GPU type", "gpu-type", .placeholder = "any; or a model: A6000, 2080 Ti",
@@ -300,7 +300,7 @@ static void write_status(const struct submit *submit, struct sheet *sheet)
     int first = sheet->lines;
     if (child_is_running(&submit->child))
         sheet_text(sheet, STYLE_BUSY,
-                   *text_of(submit, FOLDER) ? "◐ Sending the folder and the job…"
+                   *text_of(submit, FOLDER) ? "◐ Sending the directory and the job…"
                                             : "◐ Submitting…");
     else if (submit->refusal || submit->error.kind)
         sheet_printf(sheet, STYLE_BAD, "✗ %s",
@@ -311,7 +311,8 @@ static void write_status(const struct submit *submit, struct sheet *sheet)
         sheet_text(sheet, STYLE_MUTED, "  It uses shell syntax, so it runs under sh -c.");
     if (submit->job && sheet->lines - first < STATUS_LINES)
         sheet_printf(sheet, STYLE_MUTED,
-                     "  What you leave alone stays as job %s has it, its folder too.", submit->job);
+                     "  What you leave alone stays as job %s has it, its directory too.",
+                     submit->job);
 }
 
 static void draw(struct pane *pane, struct rect rect)

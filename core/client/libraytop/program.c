@@ -135,7 +135,7 @@ char *program_scratch_folder(struct error *error)
     char *folder = xasprintf("%s/raytop-driver-XXXXXX", base && *base == '/' ? base : "/tmp");
     if (mkdtemp(folder))
         return folder;
-    error_format_errno(error, "cannot make a folder like %s", folder);
+    error_format_errno(error, "cannot make a directory like %s", folder);
     free(folder);
     return NULL;
 }

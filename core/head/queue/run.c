@@ -186,7 +186,7 @@ static void on_prepared(void *data, const struct error *error)
         run_begin_when_durable(run);
         return;
     }
-    char *text = xasprintf("could not start: its folder cannot be made ready on %s: %s",
+    char *text = xasprintf("could not start: its directory cannot be made ready on %s: %s",
                            run->node->name, error->text);
     const struct run_failure failure = {run->first, "exit", STATUS_CANNOT_RUN, text};
     queue_run_ended(run, &(struct run_outcome){.finished = 1,

@@ -141,7 +141,7 @@ static void take_absence(struct folder *folder, bool was_there)
     struct buf text = {0};
     folder_describe_uncopied(&text, folder);
     core_event(core_of(folder), EVENT_FAILURE, "results_lost", NULL, job,
-               "job %s has lost %s: its folder there has been deleted", job->id, text.data);
+               "job %s has lost %s: its directory there has been deleted", job->id, text.data);
     buf_free(&text);
     if (folder->is_late)
         return;
@@ -226,7 +226,7 @@ static bool end_clearing(struct folder *folder, const json_t *answer, const stru
     if (has_changed ? ++folder->clearings < TRIES : !note_failure(folder, error))
         return false;
     core_event(core_of(folder), EVENT_WARNING, "folder_left", folder->node, folder->owner->job,
-               "the folder of job %s stays on %s, in nodes/%s: %s", folder->owner->job->id,
+               "the directory of job %s stays on %s, in nodes/%s: %s", folder->owner->job->id,
                folder->node->name, folder->origin,
                answer ? "it cannot be deleted, or something still writes in it" : error->text);
     return true;
@@ -437,9 +437,10 @@ bool folder_is_located(struct folder *folder)
 static void fail_to_locate(struct folder *folder, bool is_for_preparing)
 {
     struct error error;
-    error_format(&error, ERROR_UNREACHABLE,
-                 "raytop cannot tell where Ray keeps jobs' folders, since it does not find Ray's "
-                 "raylet among this account's processes on the head");
+    error_format(
+        &error, ERROR_UNREACHABLE,
+        "raytop cannot tell where Ray keeps jobs' directories, since it does not find Ray's "
+        "raylet among this account's processes on the head");
     if (is_for_preparing) {
         for (struct results_wait *wait = folder->waits; wait; wait = wait->next)
             wait->is_served = true;

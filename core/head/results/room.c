@@ -245,7 +245,7 @@ static int choose(struct request *request, struct strv *ids, struct error *error
                              job_state_name(job->state));
         if (is_in_use(job))
             return error_set(error,
-                             "a detached actor of job %s still works in its folder; `raytop "
+                             "a detached actor of job %s still works in its directory; `raytop "
                              "actor end` ends it",
                              job->id);
         strv_add(ids, job->id);

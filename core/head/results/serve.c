@@ -64,7 +64,7 @@ static void add_folder(json_t *answer, struct folder *folder, const json_t *body
     } else if (is_wanted && !resumer && (folder->node || !json_get_bool(body, "present_nodes"))) {
         struct buf text = {0};
         if (node) {
-            buf_printf(&text, "its folder on %s has not been found yet", node->name);
+            buf_printf(&text, "its directory on %s has not been found yet", node->name);
             json_set_bool(answer, "is_searching", true);
         } else {
             folder_describe(&text, folder);
@@ -108,7 +108,7 @@ static void serve_results(void *data, struct request *request)
     const char *lost = json_string_value(json_array_get(json_object_get(notes, "lost"), 0));
     if (lost && wants_gaps)
         json_append(answer, "gaps",
-                    json_sprintf("its folder on %s was deleted before its last copy", lost));
+                    json_sprintf("its directory on %s was deleted before its last copy", lost));
     if (json_get_bool(notes, "elsewhere") && wants_gaps)
         json_append(answer, "gaps", json_string(ELSEWHERE));
     if (!notes && !job->results) {

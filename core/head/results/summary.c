@@ -181,7 +181,7 @@ static bool describe(struct buf *text, const struct job *job, const json_t *note
     else if (job_has_ended(job) && job->started_ms && !lost)
         add_missing(text, job, notes);
     if (lost)
-        buf_printf(text, "%s anything not yet copied from %s, where its folder was deleted",
+        buf_printf(text, "%s anything not yet copied from %s, where its directory was deleted",
                    text->length ? "; it lost" : "lost", json_string_value(json_array_get(lost, 0)));
     return files || (standing->held && standing->held->node);
 }

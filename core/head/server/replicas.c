@@ -202,8 +202,8 @@ void replicas_check(struct core *core, const struct job_spec *spec, json_t *warn
     if (warnings && lacks_some)
         json_array_append_new(
             warnings,
-            json_sprintf("the job's folder is on the head but not in Redis, which holds up "
-                         "to %s of folders; the job would not survive the head's loss",
+            json_sprintf("the job's directory is on the head but not in Redis, which holds up "
+                         "to %s of directories; the job would not survive the head's loss",
                          text_bytes(REPLICAS_MAX_BYTES).text));
 }
 

@@ -354,7 +354,7 @@ int transfers_check_tree(const struct core *core, const char *tree, struct error
     char *folder = transfers_folder(core);
     bool is_there = hash_parse(&hash, tree) && has_blob(folder, hash.text);
     free(folder);
-    return is_there ? 0 : error_usage(error, "the head has no folder %s; send it again", tree);
+    return is_there ? 0 : error_usage(error, "the head has no directory %s; send it again", tree);
 }
 
 void transfers_hold(struct core *core, const char *key, const char *tree)

@@ -81,7 +81,7 @@ static int join(const json_t *card, struct cluster_record *joined,
     if (is_own && !is_same)
         return error_set(error,
                          "another cluster named %s was launched from this machine and is up; take "
-                         "it down, or set RAYTOP_HOME to a new folder for this one",
+                         "it down, or set RAYTOP_HOME to a new directory for this one",
                          joined->name);
     if (is_own)
         return 0;

@@ -178,8 +178,8 @@ static int check_spec(const struct job_spec *spec, struct error *error)
 {
     if (job_spec_runs_in_archive(spec) &&
         (spec->outputs.count || spec->discards.count || spec->sync_every_ms > 0))
-        return error_usage(error, "results are kept only from a working_dir that is a folder; "
-                                  "unpack the archive, and give its folder");
+        return error_usage(error, "results are kept only from a working_dir that is a directory; "
+                                  "unpack the archive, and give its directory");
     if (spec->gang && spec->array.count)
         return error_usage(error, "a job is an array or a gang, not both");
     if (spec->max_running && !spec->array.count)
@@ -200,14 +200,14 @@ static int check_spec(const struct job_spec *spec, struct error *error)
         return error_usage(error, "--sync-every needs --working-dir or --output, or there is "
                                   "nothing to copy");
     if (spec->chdir && (spec->snapshot || job_spec_runs_in_archive(spec)))
-        return error_usage(error, "give --working-dir, for a copy of a folder of yours, or "
-                                  "--chdir, for a folder of the node's, but not both");
+        return error_usage(error, "give --working-dir, for a copy of a directory of yours, or "
+                                  "--chdir, for a directory of the node's, but not both");
     for (size_t i = 0; i < spec->env.count; i++)
         if (spec->env.items[i][0] == '=' || !strchr(spec->env.items[i], '='))
             return error_usage(error, "variable %zu of the environment is not NAME=VALUE", i + 1);
     for (size_t i = 0; i < spec->outputs.count; i++)
         if (!is_inside(spec->outputs.items[i]))
-            return error_usage(error, "--output takes a path inside the job's folder, not '%s'",
+            return error_usage(error, "--output takes a path inside the job's directory, not '%s'",
                                spec->outputs.items[i]);
     return check_selector(spec->label_selector, error);
 }

@@ -45,7 +45,7 @@ int runners_check_spec(const struct job_spec *spec, struct error *error)
         return 0;
     error_format(error, ERROR_USAGE,
                  "the embedded engine cannot set up this of a runtime environment: %s. It takes "
-                 "env_vars, excludes, and a working_dir that is a folder. Install the rest with "
+                 "env_vars, excludes, and a working_dir that is a directory. Install the rest with "
                  "setup_commands, or set raytop.engine to ray",
                  keys);
     free(keys);

@@ -65,7 +65,7 @@ static char *lasting_problem(const struct ray *ray, const struct node *node, con
             "Ray %s on the head is too old: raytop needs " CONFIG_OLDEST_RAY " or later", version);
     if (!node->is_head && logs && !text_equal(logs, ray_logs_folder(ray)) &&
         !ray_node_row(ray, json_get_text(survey, "id", "")) && waited_ms > ABSENCE_MS)
-        return xasprintf("Ray on %s has joined another head, %s; mend --address in "
+        return xasprintf("Ray on %s has joined another head, %s; fix --address in "
                          "worker_start_ray_commands",
                          node->address, json_get_text(survey, "gcs", "not this cluster's"));
     if (ray_fault_weight(survey, node->is_head) != RAY_FAULT_LASTS)

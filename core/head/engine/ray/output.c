@@ -15,7 +15,7 @@ enum { MAX_DIGITS = 6 };
 #define CLASH "Failed to merge the Job's runtime env {"
 #define CLASH_END                                                                                  \
     SECRETS_MASK "} with that of ray.init(), since both have the same key. raytop settles that "   \
-                 "unless the command replaces PYTHONPATH: write PYTHONPATH=FOLDER:$PYTHONPATH"
+                 "unless the command replaces PYTHONPATH: write PYTHONPATH=DIR:$PYTHONPATH"
 
 void ray_output_init(struct ray_output *output, const char *submission, const char *entrypoint)
 {

@@ -79,7 +79,7 @@ static void on_uploaded(void *data, const struct http_reply *reply)
     int result = dashboard_check(&package->ray->dashboard, reply, &error);
     if (result < 0) {
         error_format_prefix(&error, "Ray did not take %s",
-                            package->job ? "its folder" : package->source);
+                            package->job ? "its directory" : package->source);
         if (reply->error || dashboard_wants_token(reply->status))
             error.code = ERROR_TRY_AGAIN;
     }
@@ -259,7 +259,7 @@ static int refuse_size(struct tree *tree, const char *name, int64_t bytes, struc
 int package_check(struct tree *snapshot, const char *package, bool has_agents, json_t *warnings,
                   struct error *error)
 {
-    const char *name = package ? package : "the job's folder";
+    const char *name = package ? package : "the job's directory";
     struct zip_estimate estimate = zip_tree_estimate(snapshot);
     if (estimate.left_out > 0 && (package || !has_agents)) {
         char *text = xasprintf("Ray cannot unpack links, and %zu that lead%s to no file in %s %s "

@@ -39,17 +39,17 @@ static int admit(struct engine *engine, const struct job_spec *spec, json_t *war
     int64_t gpus = resources_get(spec->resources, "GPU");
     const struct kube *kube = ray_of(engine)->kube;
     if (kube_check_right(kube, KUBE_CREATE, "submitting a job", error) < 0 ||
-        (spec->snapshot && kube_check_right(kube, KUBE_UPDATE, "sending a folder", error) < 0))
+        (spec->snapshot && kube_check_right(kube, KUBE_UPDATE, "sending a directory", error) < 0))
         return -1;
     if (ray_of(engine)->is_attached && (spec->outputs.count || spec->sync_every_ms > 0))
         return error_usage(error,
                            "--output and --sync-every are unavailable with --address: " NO_AGENTS);
     if (ray_of(engine)->is_attached && spec->snapshot)
         json_array_append_new(
-            warnings, json_string("what the job writes in its folder is not kept: " NO_AGENTS));
+            warnings, json_string("what the job writes in its directory is not kept: " NO_AGENTS));
     if (job_spec_runs_in_archive(spec))
         json_array_append_new(warnings,
-                              json_string("what the job writes in its folder is not kept, "
+                              json_string("what the job writes in its directory is not kept, "
                                           "since its working_dir is an archive"));
     if (spec->is_interactive && ray_of(engine)->is_attached)
         return error_usage(error, "--pty is unavailable with --address: " NO_AGENTS);
@@ -57,7 +57,7 @@ static int admit(struct engine *engine, const struct job_spec *spec, json_t *war
         return error_usage(error, "--pty is unavailable with image_uri or container, since raytop "
                                   "is not in that image; the cluster file's docker section works");
     if (ray_has_image(spec) && spec->snapshot)
-        return error_usage(error, "Ray sends no folder or script to a job with image_uri or "
+        return error_usage(error, "Ray sends no directory or script to a job with image_uri or "
                                   "container; put the code in the image");
     if (spec->gang && resources_empty(spec->resources) && !spec->label_selector && !spec->node &&
         !spec->is_spread)

@@ -54,7 +54,7 @@ static void show_broken(struct ray *ray, struct node *node, const json_t *answer
 {
     char *text = ray_fault_describe(answer, node->is_head, node->address);
     bool stops_jobs = text && ray_fault_weight(answer, node->is_head) != RAY_FAULT_HARMLESS;
-    char *fault = stops_jobs ? xasprintf("%s. No job starts %s until that is mended; `raytop up "
+    char *fault = stops_jobs ? xasprintf("%s. No job starts %s until that is fixed; `raytop up "
                                          "--restart-only` starts Ray again",
                                          text, node->is_head ? "anywhere" : "there")
                              : NULL;

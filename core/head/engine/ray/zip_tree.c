@@ -209,7 +209,7 @@ int zip_tree(const struct tree *tree, const char *blobs, const char *prefix, str
     struct packing packing = {.blobs = blobs};
     int result = 0;
     if (add_entries(zip, tree, &packing, prefix) < 0 || zip_close(zip) < 0) {
-        result = error_set(error, "its folder cannot be packed: %s",
+        result = error_set(error, "its directory cannot be packed: %s",
                            packing.error.kind ? packing.error.text : zip_strerror(zip));
         zip_discard(zip);
     } else {
