@@ -103,7 +103,7 @@ static void split_lines(struct source *source)
     char *rest = source->split;
     for (size_t i = 0; i < source->line_count; i++)
         source->lines[i] = strsep(&rest, "\n");
-    source->is_secret = secrets_find_lines(source->lines, source->line_count);
+    source->secret_lines = (bool **)xcalloc(1, sizeof *source->secret_lines);
 }
 
 /* Text copied from a web page looks indented, and to YAML is not. */
@@ -164,12 +164,18 @@ const char *source_at(const struct source *source, struct place place)
 
 bool source_holds_secret(const struct source *source, int line)
 {
-    return source_line(source, line) && source->is_secret[line - 1];
+    if (!source_line(source, line))
+        return false;
+    if (!*source->secret_lines)
+        *source->secret_lines = secrets_find_lines(source->lines, source->line_count);
+    return (*source->secret_lines)[line - 1];
 }
 
 void source_free(struct source *source)
 {
-    free(source->is_secret);
+    if (source->secret_lines)
+        free(*source->secret_lines);
+    free((void *)source->secret_lines);
     buf_free(&source->text);
     free((void *)source->lines);
     free(source->split);

@@ -20,7 +20,7 @@ struct source {
     struct buf text;
     char **lines; /* into `split` */
     char *split;
-    bool *is_secret; /* by line */
+    bool **secret_lines; /* holds a flag for each line, once a message has needed one */
     size_t line_count;
 };
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -71,6 +72,15 @@ static void shield_from_cleaning(struct daemon *daemon)
     free(folder);
 }
 
+int daemon_sign_lock(int lock)
+{
+    /* ext4 writes a truncated file to the disk when it is closed, and each job has a lock. */
+    struct stat status;
+    if (fstat(lock, &status) < 0 || (status.st_size && ftruncate(lock, 0) < 0))
+        return -1;
+    return dprintf(lock, "%d\n", (int)getpid()) < 0 ? -1 : 0;
+}
+
 static void detach(struct daemon *daemon, int lock)
 {
     struct error error;
@@ -84,11 +94,11 @@ static void detach(struct daemon *daemon, int lock)
 
     int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     int log = open(daemon->log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    if (null < 0 || log < 0 || chdir("/") < 0 || ftruncate(lock, 0) < 0) {
+    if (null < 0 || log < 0 || chdir("/") < 0) {
         error_format_errno(&error, "cannot write %s", daemon->log_path);
         daemon_fail(daemon, &error);
     }
-    dprintf(lock, "%d\n", (int)getpid());
+    daemon_sign_lock(lock);
     dup2(null, STDIN_FILENO);
     dup2(log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);

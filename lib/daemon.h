@@ -26,6 +26,9 @@ void daemon_ready(struct daemon *daemon);
 void daemon_run(struct daemon *daemon, uv_loop_t *loop);
 _Noreturn void daemon_fail(struct daemon *daemon, const struct error *error);
 
+/* Makes our process id the text of a lock file that we hold. -1 with errno. */
+int daemon_sign_lock(int lock);
+
 /* Ends the daemon that holds `lock_path`, if one does, and waits until it is gone: SIGTERM, then
  * SIGKILL after `grace_ms`. Blocks. */
 int daemon_stop(const char *lock_path, int grace_ms, struct error *error);

@@ -112,7 +112,7 @@ static int replace_earlier(struct far_end *end)
     free(path);
     if (lock < 0)
         return -1;
-    if (ftruncate(lock, 0) < 0 || dprintf(lock, "%d\n", (int)getpid()) < 0)
+    if (daemon_sign_lock(lock) < 0)
         return error_errno(&end->error, "cannot write beside %s", end->socket);
     end->listener = listener_open(end->loop, end->socket, on_accept, end, &end->error);
     return end->listener ? 0 : -1;

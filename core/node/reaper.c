@@ -490,16 +490,15 @@ static bool is_among(int fd, const int *fds, size_t count)
 static void close_others(const struct unit_spec *spec, const int *kept, size_t kept_count)
 {
     const int own[] = {spec->journal.file, spec->journal.memory, spec->output, spec->log};
-    struct strv names = {0};
-    struct error ignored;
-    folder_list("/proc/self/fd", &names, &ignored);
-    for (size_t i = 0; i < names.count; i++) {
-        int fd = (int)strtol(names.items[i], NULL, 10);
-        if (fd > STDERR_FILENO && !is_among(fd, own, ARRAY_COUNT(own)) &&
-            !is_among(fd, kept, kept_count))
+    int highest = STDERR_FILENO;
+    for (size_t i = 0; i < ARRAY_COUNT(own); i++)
+        highest = MAX(highest, own[i]);
+    for (size_t i = 0; i < kept_count; i++)
+        highest = MAX(highest, kept[i]);
+    closefrom(highest + 1);
+    for (int fd = STDERR_FILENO + 1; fd < highest; fd++)
+        if (!is_among(fd, own, ARRAY_COUNT(own)) && !is_among(fd, kept, kept_count))
             close(fd);
-    }
-    strv_free(&names);
 }
 
 pid_t reaper_start(const struct unit_spec *spec, const int *kept, size_t kept_count)

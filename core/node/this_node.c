@@ -13,6 +13,7 @@
 #include "core/client/transfer.h"
 #include "core/node/modes.h"
 #include "core/node/proc.h"
+#include "lib/daemon.h"
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/lock_guard.h"
@@ -157,8 +158,8 @@ int this_node_lock(const struct this_node *self, const char *kind, struct error 
      */
     while ((fd = file_lock(path, false, error)) < 0 && errno == EWOULDBLOCK && !lock_is_held(path))
         usleep(PROBE_US);
-    if (fd >= 0 && ftruncate(fd, 0) == 0)
-        dprintf(fd, "%d\n", (int)getpid());
+    if (fd >= 0)
+        daemon_sign_lock(fd);
     free(path);
     return fd;
 }
