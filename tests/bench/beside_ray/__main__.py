@@ -14,6 +14,7 @@ sys.path[:0] = [str(TESTS / "e2e"), str(TESTS / "bench")]
 
 import bench_results  # noqa: E402
 import bench_slurm  # noqa: E402
+import commands  # noqa: E402
 import files  # noqa: E402
 import launching  # noqa: E402
 import long_lists  # noqa: E402
@@ -30,7 +31,7 @@ PARTS = {
     "size": size.tenfold,
     "queue": long_queue.unlike_beside_alike,
     "list": long_lists.long_list,
-    "commands": long_lists.tenfold_commands,
+    "commands": commands.tenfold,
     "submits": long_lists.submits,
     "results": bench_results.arrays,
     "large-file": files.large,

@@ -1,4 +1,5 @@
-"""The commands and the console with 100,000 jobs, and submitting beside task-spooler."""
+"""Listing and the console with 100,000 jobs, and submitting beside task-spooler. JOBS=N in the
+environment sets another number."""
 
 import contextlib
 import fcntl
@@ -13,16 +14,11 @@ from pathlib import Path
 
 from harness import BUILD, require
 from harness.jobs import job_cluster
-from measure import cpu_seconds, medians_in_turns, row, seconds
+from measure import medians_in_turns, row, seconds
 
-JOBS = 100000
+JOBS = int(os.environ.get("JOBS", 100000))
 SUBMITS = 300
 MIB = 1 << 20
-# Those whose work is the same however many jobs there are, and those that look at every job.
-STEADY = ["status", "nodes", "jobs -n 20", "jobs 77", "logs 77", "metrics", "events --lines 20"]
-GROWING = ["why 77", "users", "usage", "tasks", "clean", "jobs", "jobs --json", "job list",
-           "jobs --name run-7", "release --user user3", "hold --user user3", "cancel --user user3",
-           "wait --user user3 --state cancelled"]
 
 
 @contextlib.contextmanager
@@ -84,29 +80,6 @@ def long_list():
         ("Its peak memory after that", filtered_bytes, 40 * MIB, "B"),
     ]:
         yield row(measure, ours, "The limit", limit, unit, at_most=1)
-
-
-def processor_seconds(cluster, command, runs):
-    """The command's and the core's together."""
-    core = cluster.processes("raytopd core")
-    before = cpu_seconds(core)
-    said = cluster.machine.run("bash", "-c", f"TIMEFORMAT='%U %S'; time for i in $(seq {runs}); do "
-                               f"raytop {command} >/dev/null 2>&1; done; true", timeout=900).stderr
-    return (sum(map(float, said.split())) + cpu_seconds(core) - before) / runs
-
-
-def command_costs(count):
-    with long_queue(count) as cluster:
-        return ({command: processor_seconds(cluster, command, 50) for command in STEADY} |
-                {command: processor_seconds(cluster, command, 1) for command in GROWING})
-
-
-def tenfold_commands():
-    small, large = command_costs(JOBS // 10), command_costs(JOBS)
-    for command in STEADY + GROWING:
-        yield row(f"Processor time of `{command}`, with {JOBS:,} jobs", large[command],
-                  f"With {JOBS // 10:,}", small[command], "s",
-                  at_most=2 if command in STEADY else 15)
 
 
 def submits():
