@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -108,3 +109,43 @@ def test_keys_typed_ahead_act_on_all_that_a_filter_finds(cluster, console):
     console.type("y")
     wait_until(lambda: [job["user"] for job in cluster.json("jobs", "--state", "cancelled")] ==
                ["kim"] * (COUNT // 100))
+
+
+def test_users_counts_what_each_has_running_and_waiting(cluster):
+    jobs = [(job["user"], job["state"]) for job in cluster.json("jobs")]
+    users = cluster.json("users")
+    assert sum(user["pending"] for user in users) > 2000
+    for user in users:
+        for state in "running", "pending":
+            assert user[state] == jobs.count((user["name"], state))
+
+
+def test_a_name_follows_its_job_through_an_edit(cluster):
+    for job in "9", "5", "2201":
+        cluster.batch("edit", job, "--name", "run-8")
+    for words in ["run-8"], ["--name", "run-8"]:
+        assert [job["id"] for job in cluster.json("jobs", *words)] == ["5", "8", "9", "2201"]
+    assert [job["id"] for job in cluster.json("jobs", "run-8", "-n", "3")] == ["8", "9", "2201"]
+    assert cluster.json("why", "run-8")["id"] == "2201"
+    assert "there is no job 'run-9'" in cluster.batch("jobs", "run-9", status=1).stderr
+
+
+def test_more_jobs_than_one_request_holds_are_cancelled_and_awaited_in_order(cluster):
+    numbers = [number for number in range(2199, 1000, -1) if number % 100]
+    words = ["--user", "lee", *(f"run-{number}" if number % 2 else number for number in numbers)]
+    waiting = cluster.start("wait", "--json", *words, stdout=(cluster.cwd / "ended").open("w"),
+                            stderr=subprocess.DEVNULL)
+    said = cluster.batch("cancel", *words[:500], "nobody", "1", *words[500:], status=1).stderr
+    assert said.splitlines() == ["raytop: there is no job 'nobody'; `raytop jobs` lists them",
+                                 "raytop: job 1 had already ended: succeeded"]
+    assert waiting.wait(60) == 143
+    assert [(job["number"], job["state"]) for job in json.loads(
+        (cluster.cwd / "ended").read_text())] == [(number, "cancelled") for number in numbers]
+    assert "there is no job 'nobody'" in cluster.batch("wait", *words, "nobody", status=1).stderr
+
+
+def test_a_job_does_not_start_in_the_room_of_one_that_is_cancelled_with_it(cluster):
+    behind = cluster.submit("true")
+    cluster.batch("cancel", "busy", behind)
+    assert [(job["state"], job["started"] is None) for job in cluster.json(
+        "jobs", "busy", behind)] == [("cancelled", False), ("cancelled", True)]

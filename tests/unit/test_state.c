@@ -10,8 +10,9 @@
 #include <utlist.h>
 
 #include "core/head/queue/elements.h"
-#include "core/model/state/state.h"
+#include "core/model/state/selection.h"
 #include "lib/json.h"
+#include "lib/text.h"
 
 /* False if the element has not started, or was marked before. */
 static bool mark_once(bool *marks, const struct job *job, int64_t element)
@@ -336,12 +337,74 @@ static void a_submission_id_means_the_newest_job_that_still_has_it(void **unused
     state_free(&state);
 }
 
+static struct job *add_named(struct state *state, uint64_t number, int name, int user)
+{
+    char *spec = xasprintf("{\"name\": \"run-%d\", \"user\": \"u%d\"}", name, user);
+    struct job *job = job_of(spec);
+    job->number = number;
+    state_add_job(state, job);
+    free(spec);
+    return job;
+}
+
+static void assert_name_is_found(const struct state *state, const char *name)
+{
+    struct job *newest = NULL, *own = NULL, *next = job_names_oldest(&state->names, name);
+    for (struct job *job = state->jobs; job; job = job->hh.next) {
+        if (!text_equal(job->spec.name, name))
+            continue;
+        assert_ptr_equal(next, job);
+        assert_ptr_equal(job_names_older(job), newest);
+        next = job_names_newer(job);
+        newest = job;
+        own = text_equal(job->spec.user, "u1") ? job : own;
+    }
+    assert_null(next);
+    struct error error;
+    assert_ptr_equal(selection_find(state, name, (struct asker){0}, &error), newest);
+    assert_ptr_equal(selection_find(state, name, (struct asker){"u1", false}, &error),
+                     own ? own : newest);
+    assert_ptr_equal(selection_find(state, name, (struct asker){"u1", true}, &error), own);
+}
+
+static void a_name_finds_what_a_search_of_all_jobs_finds(void **unused)
+{
+    enum { LOADED = 101, NAMES = 40 };
+    struct state state;
+    unsigned seed = 1;
+    state_init(&state);
+    assert_name_is_found(&state, "run-0");
+    for (int i = 0; i < LOADED; i++) /* in the order of a store */
+        add_named(&state, (uint64_t)i * 37 % LOADED + 1, i % NAMES, i % 3);
+    state_sort_jobs(&state);
+    for (int step = 0; step < 1000; step++) {
+        char id[24], name[24];
+        snprintf(id, sizeof id, "%d", rand_r(&seed) % (int)state.last_job_number + 1);
+        snprintf(name, sizeof name, "run-%d", rand_r(&seed) % NAMES);
+        struct job *job = state_job(&state, id);
+        if (job && step % 4 == 0) {
+            state_remove_job(&state, job);
+        } else if (job && step % 4 == 1) {
+            char *old = job->spec.name;
+            job->spec.name = xstrdup(name);
+            job_names_move(&state.names, job, old);
+            assert_name_is_found(&state, old);
+            free(old);
+        } else {
+            add_named(&state, 0, rand_r(&seed) % NAMES, step % 3);
+        }
+        assert_name_is_found(&state, name);
+    }
+    state_free(&state);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_driver_stored_as_a_success_with_no_status_is_none),
         cmocka_unit_test(a_job_is_named_after_what_it_runs),
         cmocka_unit_test(a_bad_spec_is_refused_by_name),
+        cmocka_unit_test(a_name_finds_what_a_search_of_all_jobs_finds),
         cmocka_unit_test(every_element_gets_exactly_its_attempts),
         cmocka_unit_test(a_submission_id_means_the_newest_job_that_still_has_it),
         cmocka_unit_test(a_gang_is_one_element),

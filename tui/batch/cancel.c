@@ -7,35 +7,21 @@
 /* Beyond the grace period. A job on a node that has gone silent can take far longer to end. */
 enum { PATIENCE_MS = 15000 };
 
-/* Adds the job to `stopping`, unless it had already ended or only an element was meant. */
-static int ask(struct invocation *invocation, const char *word, const json_t *extra,
-               json_t *stopping, struct error *error)
-{
-    json_t *body = selectors_job_body(invocation, word);
-    json_object_update(body, (json_t *)extra);
-    json_t *job = invocation_call(invocation, "CANCEL", body, error);
-    if (!job)
-        return -1;
-    if (json_get_time(job, "ended"))
-        print_note("job %s had already ended: %s", json_get_text(job, "id", ""),
-                   json_get_text(job, "state", ""));
-    else if (!json_object_get(job, "index"))
-        json_array_append(stopping, job);
-    json_decref(job);
-    return 0;
-}
-
+/* Adds each job to `stopping`, unless it had already ended or only an element was meant. */
 static int ask_named(struct invocation *invocation, const json_t *extra, json_t *stopping,
                      struct error *error)
 {
-    int status = 0;
-    for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
-        if (ask(invocation, invocation->args.items[i], extra, stopping, error) == 0)
-            continue;
-        status = error->kind == ERROR_FAILED ? ERROR_FAILED : -1;
-        if (status > 0)
-            print_note("%s", error->text);
+    json_t *changed = json_array(), *job;
+    int status = selectors_change_named(invocation, "CANCEL", extra, changed, error);
+    size_t i;
+    json_array_foreach (changed, i, job) {
+        if (json_get_time(job, "ended"))
+            print_note("job %s had already ended: %s", json_get_text(job, "id", ""),
+                       json_get_text(job, "state", ""));
+        else if (!json_object_get(job, "index"))
+            json_array_append(stopping, job);
     }
+    json_decref(changed);
     return status;
 }
 
@@ -44,20 +30,42 @@ static bool has_not_ended(const json_t *job)
     return !json_get_time(job, "ended");
 }
 
-static int await_end(struct client *client, const char *id, int64_t grace_ms, struct error *error)
+struct stopping {
+    struct client *client;
+    const json_t *jobs;
+};
+
+static json_t *await_end(void *data, json_t *body, size_t place, struct error *error)
 {
+    const struct stopping *stopping = data;
+    const json_t *job = json_array_get(stopping->jobs, place);
+    int timeout_ms = (int)(json_get_int(job, "grace_ms", 0) + PATIENCE_MS);
     struct resp_message message = {.kind = RESP_ARRAY};
-    client_send(client, "WAIT", follow_job_body(id), NULL, 0);
+    client_send(stopping->client, "WAIT", body, NULL, 0);
     while (message.kind == RESP_ARRAY) {
-        int result = client_next(client, (int)(grace_ms + PATIENCE_MS), &message, error);
+        int result = client_next(stopping->client, timeout_ms, &message, error);
+        if (result == 0)
+            error_format(error, ERROR_FAILED,
+                         "job %s has not ended yet, though it will be stopped; "
+                         "`raytop nodes` shows whether its node answers",
+                         json_get_text(job, "id", ""));
         if (result <= 0)
-            return result < 0 ? -1
-                              : error_set(error,
-                                          "job %s has not ended yet, though it will be stopped; "
-                                          "`raytop nodes` shows whether its node answers",
-                                          id);
+            return NULL;
     }
-    return 0;
+    /* A refusal means that it is no longer kept, so it has ended too. */
+    json_t *answer = client_answer(&message, &(struct error){0});
+    return answer ? answer : json_object();
+}
+
+static int await_ends(struct invocation *invocation, const json_t *jobs, struct error *error)
+{
+    struct strv ids = {0};
+    for (size_t i = 0; i < json_array_size(jobs); i++)
+        strv_add(&ids, json_get_text(json_array_get(jobs, i), "id", ""));
+    int result = selectors_inquire(&ids, &(struct job_inquiry){.ask = await_end},
+                                   &(struct stopping){invocation->client, jobs}, error);
+    strv_free(&ids);
+    return result;
 }
 
 static int run(struct invocation *invocation, struct error *error)
@@ -75,13 +83,9 @@ static int run(struct invocation *invocation, struct error *error)
     int status = selectors_given(invocation)
                      ? selectors_change(invocation, &bulk, json_incref(extra), stopping, error)
                      : ask_named(invocation, extra, stopping, error);
-    for (size_t i = 0; i < json_array_size(stopping) && status >= 0; i++) {
-        const json_t *job = json_array_get(stopping, i);
-        if (!option_given(invocation, "no-wait") &&
-            await_end(invocation->client, json_get_text(job, "id", ""),
-                      json_get_int(job, "grace_ms", 0), error) < 0)
-            status = -1;
-    }
+    if (status >= 0 && !option_given(invocation, "no-wait") &&
+        await_ends(invocation, stopping, error) < 0)
+        status = -1;
     json_decref(extra);
     json_decref(stopping);
     return status;

@@ -14,17 +14,15 @@ static bool can_be_held(const json_t *job)
 
 static int change_named(struct invocation *invocation, const char *verb, struct error *error)
 {
-    int status = 0;
-    for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
-        json_t *job = invocation_call(
-            invocation, verb, selectors_job_body(invocation, invocation->args.items[i]), error);
-        if (!job && (status = error->kind == ERROR_FAILED ? ERROR_FAILED : -1) > 0)
-            print_note("%s", error->text);
-        if (json_object_get(job, "held_by") && json_has_text(job, "state", "running"))
+    json_t *changed = json_array(), *job;
+    int status = selectors_change_named(invocation, verb, NULL, changed, error);
+    size_t i;
+    json_array_foreach (changed, i, job)
+        if ((is_held(job) || json_object_get(job, "held_by")) &&
+            json_has_text(job, "state", "running"))
             print_note("job %s starts nothing more; what is running goes on",
                        json_get_text(job, "id", ""));
-        json_decref(job);
-    }
+    json_decref(changed);
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "lib/clock.h"
 #include "lib/moment.h"
@@ -9,7 +10,7 @@
 #include "tui/batch/follow.h"
 #include "tui/command/print.h"
 
-enum { CHANGED_AT_ONCE = 1000 };
+enum { JOBS_AT_ONCE = 1000, FIRST_INQUIRED = 16 };
 
 const struct option_spec selector_options[] = {
     {"mine", 0, NULL, "your own jobs", false},
@@ -92,6 +93,64 @@ json_t *selectors_job_body(const struct invocation *invocation, const char *word
     return body;
 }
 
+int selectors_inquire(const struct strv *words, const struct job_inquiry *inquiry, void *data,
+                      struct error *error)
+{
+    for (size_t place = 0, ahead = FIRST_INQUIRED; place < words->count;) {
+        json_t *body = follow_job_body(words->items[place]), *job;
+        for (size_t i = place + 1; i < words->count && i <= place + ahead; i++)
+            json_append(body, "then", json_text(words->items[i]));
+        if (!(job = inquiry->ask(data, body, place, error)))
+            return -1;
+        json_t *following = json_incref(json_object_get(job, "then"));
+        size_t count = json_array_size(following);
+        json_object_del(job, "then");
+        for (size_t i = 0; inquiry->take && i <= count; i++)
+            inquiry->take(data, i ? json_array_get(following, i - 1) : job);
+        json_decref(following);
+        json_decref(job);
+        place += 1 + count;
+        ahead = MIN(2 * count + 1, JOBS_AT_ONCE); /* jobs that end one by one cost no long lists */
+    }
+    return 0;
+}
+
+/* Sends the body's "jobs" and takes them out of it. */
+static int change_some(struct invocation *invocation, const char *verb, json_t *body,
+                       json_t *changed, struct error *error)
+{
+    json_t *answer = invocation_call(invocation, verb, json_incref(body), error);
+    const json_t *refusals = json_object_get(answer, "refusals");
+    json_array_extend(changed, json_object_get(answer, "jobs"));
+    for (size_t i = 0; i < json_array_size(refusals); i++)
+        print_note("%s", json_string_value(json_array_get(refusals, i)));
+    int status = !answer ? -1 : json_array_size(refusals) ? ERROR_FAILED : 0;
+    json_decref(answer);
+    json_object_del(body, "jobs");
+    return status;
+}
+
+int selectors_change_named(struct invocation *invocation, const char *verb, const json_t *extra,
+                           json_t *changed, struct error *error)
+{
+    const struct strv *words = &invocation->args;
+    json_t *body = selectors_job_body(invocation, words->items[0]);
+    json_object_update(body, (json_t *)extra);
+    if (words->count == 1) /* its failure then keeps its own exit status */
+        return json_array_append_new(changed, invocation_call(invocation, verb, body, error));
+    json_object_del(body, "job");
+    int status = 0;
+    for (size_t i = 0; i < words->count && status >= 0;) {
+        json_append(body, "jobs", json_text(words->items[i++]));
+        if (i < words->count && i % JOBS_AT_ONCE)
+            continue;
+        int own = change_some(invocation, verb, body, changed, error);
+        status = own ? own : status;
+    }
+    json_decref(body);
+    return status;
+}
+
 struct changing {
     const struct bulk_change *change;
     struct strv ids, waiting_ids; /* to be changed, the oldest first */
@@ -114,20 +173,15 @@ static void take_fitting(void *data, json_t *jobs)
 static int send_some(struct invocation *invocation, struct changing *changing, json_t *body,
                      struct error *error)
 {
-    json_t *answer = invocation_call(invocation, changing->change->verb, json_incref(body), error),
-           *job;
-    const json_t *refusals = json_object_get(answer, "refusals");
+    json_t *changed = json_array(), *job;
+    int status = change_some(invocation, changing->change->verb, body, changed, error);
     size_t i;
-    json_array_foreach (json_object_get(answer, "jobs"), i, job) {
+    json_array_foreach (changed, i, job) {
         strv_add(&changing->changed_ids, json_get_text(job, "id", ""));
         if (changing->running && !json_has_text(job, "state", "pending"))
             json_array_append(changing->running, job);
     }
-    for (i = 0; i < json_array_size(refusals); i++)
-        print_note("%s", json_string_value(json_array_get(refusals, i)));
-    int status = !answer ? -1 : json_array_size(refusals) ? ERROR_FAILED : 0;
-    json_decref(answer);
-    json_object_del(body, "jobs");
+    json_decref(changed);
     return status;
 }
 
@@ -154,7 +208,7 @@ int selectors_change(struct invocation *invocation, const struct bulk_change *ch
     strv_extend(&changing.ids, &changing.waiting_ids);
     for (size_t i = changing.ids.count; i-- > 0 && status >= 0;) {
         json_append(body, "jobs", json_text(changing.ids.items[i]));
-        if (i && (changing.ids.count - i) % CHANGED_AT_ONCE)
+        if (i && (changing.ids.count - i) % JOBS_AT_ONCE)
             continue;
         int own = send_some(invocation, &changing, body, error);
         status = own ? own : status;

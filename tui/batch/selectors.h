@@ -24,6 +24,21 @@ int selectors_choose(struct invocation *invocation, jobs_page_handler *on_page, 
 /* {"job": …}, with --user as the one whose names are meant. */
 json_t *selectors_job_body(const struct invocation *invocation, const char *word);
 
+/* Asks JOB or WAIT about each of `words` in order, with few round trips. `ask` takes the body, and
+ * `take`, if there is one, borrows the row. */
+struct job_inquiry {
+    json_t *(*ask)(void *data, json_t *body, size_t place, struct error *error);
+    void (*take)(void *data, json_t *job);
+};
+int selectors_inquire(const struct strv *words, const struct job_inquiry *inquiry, void *data,
+                      struct error *error);
+
+/* Sends CANCEL, JOB.HOLD or JOB.RELEASE for the jobs that are named as arguments, with the keys of
+ * `extra` (or NULL). It appends their rows to the array `changed`, and returns the exit status or
+ * -1. */
+int selectors_change_named(struct invocation *invocation, const char *verb, const json_t *extra,
+                           json_t *changed, struct error *error);
+
 /* Sends CANCEL, JOB.HOLD or JOB.RELEASE for each chosen job that `fits`, with the keys of `extra`
  * (which it takes, and may be NULL), and says what was `done`. It appends the changed jobs that do
  * not wait to the array `running`, if given, and returns the exit status or -1. */

@@ -2,20 +2,33 @@
 #include "tui/batch/selectors.h"
 #include "tui/command/print.h"
 
+struct waiting {
+    struct invocation *invocation;
+    struct strv ids;
+    json_t *ended; /* the rows, for --json */
+    int status;
+};
+
+static json_t *look_up(void *data, json_t *body, size_t place, struct error *error)
+{
+    struct invocation *invocation = ((struct waiting *)data)->invocation;
+    json_set_bool(body, "own", true);
+    if (option_given(invocation, "user"))
+        json_set_text(body, "owner", option_text(invocation, "user"));
+    return invocation_call(invocation, "JOB", body, error);
+}
+
+static void take_id(void *data, json_t *job)
+{
+    strv_add(&((struct waiting *)data)->ids, json_get_text(job, "id", ""));
+}
+
 /* A mistyped id is reported now, and a name means the job that has it now, not after hours of
  * waiting for the others. */
-static int look_up_named(struct invocation *invocation, struct strv *ids, struct error *error)
+static int look_up_named(struct waiting *waiting, struct error *error)
 {
-    for (size_t i = 0; i < invocation->args.count; i++) {
-        json_t *body = selectors_job_body(invocation, invocation->args.items[i]);
-        json_set_bool(body, "own", true);
-        json_t *job = invocation_call(invocation, "JOB", body, error);
-        if (!job)
-            return -1;
-        strv_add(ids, json_get_text(job, "id", ""));
-        json_decref(job);
-    }
-    return 0;
+    static const struct job_inquiry inquiry = {look_up, take_id};
+    return selectors_inquire(&waiting->invocation->args, &inquiry, waiting, error);
 }
 
 static void take_ids(void *ids, json_t *jobs)
@@ -38,37 +51,33 @@ static int look_up_selected(struct invocation *invocation, struct strv *ids, str
     return result;
 }
 
-static int wait_for_all(struct invocation *invocation, const struct strv *ids, json_t *ended,
-                        struct error *error)
+static json_t *await_end(void *data, json_t *body, size_t place, struct error *error)
 {
-    int status = 0;
-    for (size_t i = 0; i < ids->count; i++) {
-        json_t *job = invocation_follow(invocation, "WAIT", follow_job_body(ids->items[i]), NULL,
-                                        NULL, error);
-        if (!job)
-            return -1;
-        int own = follow_report_end(job);
-        status = status ? status : own;
-        if (invocation->json)
-            json_array_append(ended, job);
-        json_decref(job);
-    }
-    return status;
+    return invocation_follow(((struct waiting *)data)->invocation, "WAIT", body, NULL, NULL, error);
+}
+
+static void take_end(void *data, json_t *job)
+{
+    struct waiting *waiting = data;
+    int own = follow_report_end(job);
+    waiting->status = waiting->status ? waiting->status : own;
+    if (waiting->invocation->json)
+        json_array_append(waiting->ended, job);
 }
 
 static int run(struct invocation *invocation, struct error *error)
 {
-    json_t *ended = json_array();
-    struct strv ids = {0};
-    int status = selectors_given(invocation) ? look_up_selected(invocation, &ids, error)
-                                             : look_up_named(invocation, &ids, error);
-    if (status == 0)
-        status = wait_for_all(invocation, &ids, ended, error);
-    strv_free(&ids);
-    if (status >= 0 && invocation->json)
-        print_json(ended);
-    json_decref(ended);
-    return status;
+    static const struct job_inquiry inquiry = {await_end, take_end};
+    struct waiting waiting = {.invocation = invocation, .ended = json_array()};
+    int result = selectors_given(invocation) ? look_up_selected(invocation, &waiting.ids, error)
+                                             : look_up_named(&waiting, error);
+    if (result == 0)
+        result = selectors_inquire(&waiting.ids, &inquiry, &waiting, error);
+    if (result == 0 && invocation->json)
+        print_json(waiting.ended);
+    strv_free(&waiting.ids);
+    json_decref(waiting.ended);
+    return result < 0 ? -1 : waiting.status;
 }
 
 const struct command command_wait = {

@@ -103,15 +103,16 @@ static struct account *charge(struct accounts *accounts, const struct job *job, 
     return account;
 }
 
-static void charge_all(struct accounts *accounts, bool saves)
+static void charge_now(void *accounts, const struct job *job)
 {
-    int64_t now_ms = clock_now_ms();
-    for (const struct job *job = accounts->core->state.jobs; job; job = job->hh.next) {
-        const struct account *account =
-            job->started_ms && !job_has_ended(job) ? charge(accounts, job, now_ms) : NULL;
-        if (account && saves)
-            save(accounts, account->key, account);
-    }
+    charge(accounts, job, clock_now_ms());
+}
+
+static void charge_and_save(void *accounts, const struct job *job)
+{
+    const struct account *account = charge(accounts, job, clock_now_ms());
+    if (account)
+        save(accounts, account->key, account);
 }
 
 static void tidy(struct accounts *accounts)
@@ -123,7 +124,7 @@ static void tidy(struct accounts *accounts)
 static void on_tick(void *data)
 {
     struct accounts *accounts = data;
-    charge_all(accounts, true);
+    measure_each_job(accounts->core, charge_and_save, accounts);
     tidy(accounts);
     timer_start(accounts->ticker, CHARGE_MS);
 }
@@ -145,7 +146,7 @@ static void serve_usage(void *data, struct request *request)
     struct accounts *accounts = data;
     const char *by = json_get_text(request->body, "per", statement_by_names[STATEMENT_BY_USER]);
     if (!accounts->core->is_archive)
-        charge_all(accounts, false);
+        measure_each_job(accounts->core, charge_now, accounts);
     struct statement_query query = {.until_ms =
                                         json_get_int(request->body, "until_ms", clock_now_ms()),
                                     .user = json_get_text(request->body, "user", NULL)};

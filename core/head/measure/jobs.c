@@ -257,6 +257,18 @@ void measure_each_node(const struct core *core, const struct job *job, measure_n
     each_part(core, job, false, visit_node, &(struct node_visit){visit, data});
 }
 
+void measure_each_job(const struct core *core, void (*visit)(void *data, const struct job *job),
+                      void *data)
+{
+    for (const struct job *job = core->state.in_state[JOB_RUNNING]; job; job = job->state_next)
+        if (job->started_ms)
+            visit(data, job);
+    for (const struct job_use *use = core->measure ? core->measure->jobs : NULL; use;
+         use = use->hh.next)
+        if (use->job->state == JOB_PENDING && use->job->started_ms)
+            visit(data, use->job);
+}
+
 void measure_each_rank(const struct core *core, const struct job *job, measure_node_visitor *visit,
                        void *data)
 {

@@ -50,6 +50,10 @@ typedef void measure_node_visitor(void *data, const char *node, const char *type
 void measure_each_node(const struct core *core, const struct job *job, measure_node_visitor *visit,
                        void *data);
 
+/* Visits each job that has begun and has not ended: it runs, or waits for another attempt. */
+void measure_each_job(const struct core *core, void (*visit)(void *data, const struct job *job),
+                      void *data);
+
 /* Visits a gang's ranks, by their number as a text. An ended job has its first MEASURE_MAX_PARTS.
  */
 void measure_each_rank(const struct core *core, const struct job *job, measure_node_visitor *visit,

@@ -38,16 +38,28 @@ static void announce(const struct order *order, const char *code, const char *de
     free(title);
 }
 
-static int stop_element(const struct order *order, const struct roster *roster, int64_t grace_ms,
-                        struct error *error)
+/* A roster lists every gap that cancelled elements have left, and those past the gaps need none. */
+static enum job_state element_state(const struct job *job, int64_t element)
+{
+    if (job->entry && !job->cancel.by && element >= job->progress->started)
+        return JOB_PENDING;
+    struct roster roster;
+    roster_open(&roster, job);
+    enum job_state state = roster_state(&roster, element);
+    roster_close(&roster);
+    return state;
+}
+
+static int stop_element(const struct order *order, int64_t grace_ms, struct error *error)
 {
     struct job *job = order->job;
-    int64_t element = roster_place(roster, order->index);
+    int64_t element = job_element_at(job, order->index);
     if (element < 0)
         return job_lacks_index(job, order->index, error);
-    if (roster_state(roster, element) > JOB_RUNNING)
+    enum job_state state = element_state(job, element);
+    if (state > JOB_RUNNING)
         return error_set(error, "element %s.%" PRId64 " has already ended: %s", job->id,
-                         order->index, job_state_name(roster_state(roster, element)));
+                         order->index, job_state_name(state));
     struct run *run = elements_find_run(job, element);
     if (run && run->count - run->counted > 1)
         return error_set(error,
@@ -73,10 +85,7 @@ static int cancel_element(const struct order *order, int64_t grace_ms, struct er
     if (order->job->spec.gang)
         return error_set(error, "a gang's ranks end together; `raytop cancel %s` stops them all",
                          order->job->id);
-    struct roster roster;
-    roster_open(&roster, order->job);
-    int result = stop_element(order, &roster, grace_ms, error);
-    roster_close(&roster);
+    int result = stop_element(order, grace_ms, error);
     if (result == 0) {
         char *deed = xasprintf("cancelled element %" PRId64 " of", order->index);
         announce(order, "element_cancelled", deed);
@@ -166,6 +175,13 @@ static int carry_out(struct order *order, order_handler *handle, const json_t *w
     return order->job ? handle(order, error) : -1;
 }
 
+static json_t *with_index(json_t *row, const struct order *order)
+{
+    if (order->index >= 0)
+        json_set_int(row, "index", order->index);
+    return row;
+}
+
 static json_t *carry_out_all(struct order *order, order_handler *handle, const json_t *words)
 {
     json_t *answer = json_pack("{s[]s[]}", "jobs", "refusals");
@@ -174,7 +190,7 @@ static json_t *carry_out_all(struct order *order, order_handler *handle, const j
         if (carry_out(order, handle, json_array_get(words, i), &error) < 0)
             json_append(answer, "refusals", json_text(error.text));
         else
-            json_append(answer, "jobs", report_job_briefly(order->job));
+            json_append(answer, "jobs", with_index(report_job_briefly(order->job), order));
     }
     return answer;
 }
@@ -191,10 +207,8 @@ static void serve(struct queue *queue, struct request *request, order_handler *h
     } else if (carry_out(&order, handle, json_object_get(request->body, "job"), &error) < 0) {
         request_fail(request, &error);
     } else {
-        json_t *answer = report_job(order.job, clock_now_ms());
-        if (order.index >= 0)
-            json_set_int(answer, "index", order.index);
-        request_reply_stored(request, answer, NULL);
+        request_reply_stored(request, with_index(report_job(order.job, clock_now_ms()), &order),
+                             NULL);
     }
 }
 

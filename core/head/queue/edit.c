@@ -67,8 +67,10 @@ static void apply(struct queue *queue, struct job *job, struct job_spec *spec)
     struct queue_entry *entry = job->entry;
     entry_withdraw(entry);
     exchange(job, spec);
-    if (!text_equal(job->spec.name, spec->name))
+    if (!text_equal(job->spec.name, spec->name)) {
+        job_names_move(&queue->core->state.names, job, spec->name);
         entry_rename(entry);
+    }
     if (!job->runs)
         queue_shape(queue, job);
     if (job->spec.priority != spec->priority) {

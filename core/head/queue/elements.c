@@ -235,7 +235,7 @@ void elements_withdraw(struct job *job, int64_t element, const struct why *why)
         job_return_span(job, job->progress->started, element + 1 - job->progress->started);
         job_progress(job)->started = element + 1;
     }
-    for (size_t i = 0; i < job->progress->returned_count; i++) {
+    for (size_t i = job->progress->returned_count; i-- > 0;) {
         struct job_span span = job->progress->returned[i];
         if (element < span.first || element >= span.first + span.count)
             continue;

@@ -59,6 +59,10 @@ struct queue {
     struct timer *explaining;
     size_t unexplained;
     struct timer *pruning;
+    struct {
+        struct strv ids;
+        size_t done;
+    } doomed; /* the jobs that retention is removing */
 };
 
 /* queue.c */
@@ -124,7 +128,8 @@ void cause_conclude(struct job *job, struct why *why); /* adds it to the job's l
 
 /* retention.c */
 enum { RETENTION_GAP_MS = 5000 };
-void retention_prune(void *data); /* the queue */
+void retention_prune(void *data);               /* the queue */
+void retention_reconsider(struct queue *queue); /* spares the doomed, until the next sweep */
 void retention_serve_delete(void *data, struct request *request);
 
 /* placing.c */

@@ -408,6 +408,7 @@ void queue_shape(const struct queue *queue, struct job *job)
 static void on_config(void *data)
 {
     struct queue *queue = data;
+    retention_reconsider(queue);
     for (struct node *node = queue->core->state.nodes; node; node = node->hh.next)
         if (node->ledger)
             label_by_type(queue->core, node);
@@ -510,6 +511,7 @@ void queue_close(struct queue *queue)
     sharing_close(queue->sharing);
     timer_free(queue->explaining);
     timer_free(queue->pruning);
+    retention_reconsider(queue);
     sched_free(queue->sched);
     free(queue->grants);
     free(queue);

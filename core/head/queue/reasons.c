@@ -82,7 +82,7 @@ void queue_set_verdict(struct job *job, const struct why *why)
 
 void queue_each_running(struct queue *queue, void (*visit)(void *data, struct job *job), void *data)
 {
-    for (struct job *job = queue->core->state.running; job; job = job->running_next)
+    for (struct job *job = queue->core->state.in_state[JOB_RUNNING]; job; job = job->state_next)
         if (job->entry && job->state == JOB_RUNNING)
             visit(data, job);
 }

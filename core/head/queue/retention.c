@@ -26,11 +26,10 @@ enum {
 struct sweep {
     struct queue *queue;
     int64_t now_ms;
-    int removed;
     struct job **counted; /* toward keep_jobs */
     size_t count, capacity;
     int64_t expiring, first_expiry_ms;
-    struct buf names;
+    const struct job *named[MAX_NAMED]; /* the oldest of those that are expiring */
 };
 
 static bool remove_now(struct queue *queue, struct job *job)
@@ -48,11 +47,30 @@ static bool remove_now(struct queue *queue, struct job *job)
     return true;
 }
 
-static void remove_job(struct sweep *sweep, struct job *job)
+static void doom(struct sweep *sweep, const struct job *job)
 {
     /* One that has only just ended stays for those who are waiting to read of it. */
-    if (sweep->removed < REMOVED_AT_ONCE && sweep->now_ms - job->ended_ms >= RETENTION_GAP_MS)
-        sweep->removed += remove_now(sweep->queue, job);
+    if (sweep->now_ms - job->ended_ms >= RETENTION_GAP_MS)
+        strv_add(&sweep->queue->doomed.ids, job->id);
+}
+
+void retention_reconsider(struct queue *queue)
+{
+    strv_free(&queue->doomed.ids);
+    queue->doomed.done = 0;
+}
+
+/* Very many go over several turns, without a new sweep for each turn. */
+static void remove_some(struct queue *queue)
+{
+    for (int i = 0; i < REMOVED_AT_ONCE && queue->doomed.done < queue->doomed.ids.count; i++) {
+        struct job *job =
+            state_job(&queue->core->state, queue->doomed.ids.items[queue->doomed.done++]);
+        if (job && !job->entry && !results_are_unfetched(job))
+            remove_now(queue, job);
+    }
+    if (queue->doomed.done == queue->doomed.ids.count)
+        retention_reconsider(queue);
 }
 
 /* A job that cannot be removed yet is marked, and a later sweep removes it. */
@@ -87,6 +105,16 @@ void retention_serve_delete(void *data, struct request *request)
         queue_finish_delete(data, request);
 }
 
+static void add_named(struct sweep *sweep, const struct job *job)
+{
+    size_t place = (size_t)MIN(sweep->expiring, MAX_NAMED);
+    for (; place > 0 && sweep->named[place - 1]->number > job->number; place--)
+        if (place < MAX_NAMED)
+            sweep->named[place] = sweep->named[place - 1];
+    if (place < MAX_NAMED)
+        sweep->named[place] = job;
+}
+
 /* The notice runs from the warning, so a cluster that was down for long loses nothing at `up`. */
 static void consider_unfetched(struct sweep *sweep, struct job *job)
 {
@@ -111,8 +139,7 @@ static void consider_unfetched(struct sweep *sweep, struct job *job)
                        job->id);
         return;
     }
-    if (sweep->expiring < MAX_NAMED)
-        buf_printf(&sweep->names, "%s%s", sweep->expiring ? ", " : "", job->id);
+    add_named(sweep, job);
     sweep->first_expiry_ms = sweep->expiring++ ? MIN(sweep->first_expiry_ms, expiry_ms) : expiry_ms;
 }
 
@@ -122,12 +149,16 @@ static void warn(const struct sweep *sweep)
         core_clear_warning(sweep->queue->core, WARNING_KEY);
         return;
     }
+    struct buf names = {0};
+    for (int i = 0; i < MIN(sweep->expiring, MAX_NAMED); i++)
+        buf_printf(&names, "%s%s", i ? ", " : "", sweep->named[i]->id);
     core_warn(sweep->queue->core, WARNING_KEY, "results_expiring",
               "the results of job%s %s%s were never fetched, and raytop.keep_jobs_for deletes %s "
               "in " WHY_UNTIL "; `raytop fetch --all JOB` brings them",
-              text_plural(sweep->expiring), sweep->names.data,
+              text_plural(sweep->expiring), names.data,
               sweep->expiring > MAX_NAMED ? " and others" : "",
               sweep->expiring > 1 ? "the first" : "them", sweep->first_expiry_ms);
+    buf_free(&names);
 }
 
 static int by_end(const void *left, const void *right)
@@ -138,30 +169,38 @@ static int by_end(const void *left, const void *right)
     return a->number < b->number ? -1 : 1;
 }
 
-void retention_prune(void *data)
+static void consider(struct sweep *sweep, struct job *job)
 {
-    struct sweep sweep = {.queue = data, .now_ms = clock_now_ms()};
-    const struct core *core = sweep.queue->core;
-    struct job *job, *next;
-    HASH_ITER (hh, core->state.jobs, job, next) {
-        if (job->entry)
-            continue;
-        if (results_are_unfetched(job))
-            consider_unfetched(&sweep, job);
-        else if (sweep.now_ms - job->ended_ms >= core->config->keep_jobs_for_ms ||
-                 json_get_bool(job->notes, JOB_NOTE_DELETED))
-            remove_job(&sweep, job);
-        else /* NOLINTNEXTLINE(bugprone-sizeof-expression): an array of pointers */
-            *ARRAY_PUSH(sweep.counted, sweep.count, sweep.capacity) = job;
-    }
+    if (results_are_unfetched(job))
+        consider_unfetched(sweep, job);
+    else if (sweep->now_ms - job->ended_ms >= sweep->queue->core->config->keep_jobs_for_ms ||
+             json_get_bool(job->notes, JOB_NOTE_DELETED))
+        doom(sweep, job);
+    else /* NOLINTNEXTLINE(bugprone-sizeof-expression): an array of pointers */
+        *ARRAY_PUSH(sweep->counted, sweep->count, sweep->capacity) = job;
+}
+
+static void sweep_ended(struct queue *queue)
+{
+    struct sweep sweep = {.queue = queue, .now_ms = clock_now_ms()};
+    const struct core *core = queue->core;
+    for (enum job_state state = JOB_SUCCEEDED; state <= JOB_ENDED; state++)
+        for (struct job *job = core->state.in_state[state]; job; job = job->state_next)
+            consider(&sweep, job);
     if (sweep.counted && sweep.count > (size_t)core->config->keep_jobs) {
         qsort(sweep.counted, sweep.count, sizeof(struct job *), by_end);
         for (size_t i = 0; i < sweep.count - (size_t)core->config->keep_jobs; i++)
-            remove_job(&sweep, sweep.counted[i]);
+            doom(&sweep, sweep.counted[i]);
     }
     warn(&sweep);
-    timer_start(sweep.queue->pruning,
-                sweep.removed == REMOVED_AT_ONCE ? HURRIED_GAP_MS : RETENTION_GAP_MS);
-    buf_free(&sweep.names);
     free(sweep.counted);
+}
+
+void retention_prune(void *data)
+{
+    struct queue *queue = data;
+    if (!queue->doomed.ids.count)
+        sweep_ended(queue);
+    remove_some(queue);
+    timer_start(queue->pruning, queue->doomed.ids.count ? HURRIED_GAP_MS : RETENTION_GAP_MS);
 }

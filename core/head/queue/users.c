@@ -51,6 +51,7 @@ static void add_user(void *data, const struct sched_user *user)
     json_set(row, "preemptible", without_zeros(user->preemptible));
     json_set_number(row, "recent_use", user->recent);
     json_set_number(row, "standing", user->standing);
+    json_set_int(row, "pending", user->jobs); /* until those that run are taken off */
 }
 
 static int compare_rows(const void *left, const void *right)
@@ -85,10 +86,11 @@ static void serve_users(void *data, struct request *request)
     sched_each_user(queue->sched, add_user, &listing);
     for (size_t i = 0; i < config->user_count; i++)
         row_of(&listing, config->users[i].name);
-    for (const struct queue_entry *entry = queue->entries; entry; entry = entry->next) {
-        json_t *row = row_of(&listing, entry->job->spec.user);
-        json_t *count = json_object_get(row, job_state_name(entry->job->state));
-        json_integer_set(count, json_integer_value(count) + 1);
+    for (const struct job *job = queue->core->state.in_state[JOB_RUNNING]; job;
+         job = job->state_next) {
+        json_t *row = row_of(&listing, job->spec.user);
+        json_set_int(row, "running", json_get_int(row, "running", 0) + 1);
+        json_set_int(row, "pending", json_get_int(row, "pending", 0) - 1);
     }
     request_reply(request, in_turn(listing.by_name));
     json_decref(listing.by_name);

@@ -10,6 +10,8 @@
 
 enum {
     ROWS_A_PAGE = 2000,
+    MAX_ROWS_A_PAGE = 10000,
+    WORDS_A_ROW = 8,
     BYTES_A_PAGE = 4 * JOB_MAX_SPEC_BYTES,
     ELEMENTS_LOOKED_AT = 1 << 20,
 };
@@ -21,9 +23,11 @@ static json_t *list_jobs(struct request *request, const struct job_selection *se
     int64_t last = json_get_int(request->body, "last", 0), now_ms = clock_now_ms();
     bool is_brief = json_get_bool(request->body, "brief");
     json_t *rows = json_array();
-    size_t bytes = 0;
+    /* The request for each page repeats all the ids and names, so with many the pages grow. */
+    size_t words = json_array_size(json_object_get(request->body, "jobs"));
+    size_t most = MAX(ROWS_A_PAGE, MIN(words / WORDS_A_ROW, MAX_ROWS_A_PAGE)), bytes = 0;
     for (struct job *job = selection_start(selection, &core->state, after, last);
-         job && json_array_size(rows) < ROWS_A_PAGE && bytes < BYTES_A_PAGE;
+         job && json_array_size(rows) < most && bytes < BYTES_A_PAGE;
          job = selection_next(selection, job)) {
         if (job->number <= after || !selection_takes(selection, job))
             continue;

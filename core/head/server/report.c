@@ -1,13 +1,21 @@
 /* The answers to the verbs that only read the state. */
 #include "core/head/server/report.h"
 
+#include <stdlib.h>
+#include <sys/param.h>
+
 #include "config/runtime_env.h"
 #include "core/model/state/run.h"
 #include "lib/clock.h"
 #include "lib/json.h"
 #include "lib/text.h"
 
-enum { MAX_FAILURES = 20, FAILURE_SHOWN_MS = 3600 * 1000, MAX_NODE_JOBS = 256 };
+enum {
+    MAX_FAILURES = 20,
+    FAILURE_SHOWN_MS = 3600 * 1000,
+    MAX_NODE_JOBS = 256,
+    MAX_FOLLOWING = 2000
+};
 
 json_t *report_node(const struct node *node, int64_t now_ms)
 {
@@ -178,10 +186,31 @@ static json_t *report_options(const struct job *job)
     return options;
 }
 
+json_t *report_following(struct request *request, struct asker asker,
+                         json_t *(*report)(const struct job *job))
+{
+    const json_t *words = json_object_get(request->body, "then");
+    json_t *rows = json_array();
+    size_t bytes = 0;
+    for (size_t i = 0; i < MIN(json_array_size(words), MAX_FOLLOWING) && bytes < JOB_MAX_SPEC_BYTES;
+         i++) {
+        char *word = json_bytes(json_array_get(words, i));
+        const struct job *job =
+            selection_find(&request->core->state, word ? word : "", asker, &(struct error){0});
+        json_t *row = job ? report(job) : NULL;
+        free(word);
+        if (!row)
+            break;
+        json_array_append_new(rows, row);
+        bytes += job_command_bytes(job);
+    }
+    return rows;
+}
+
 static void serve_job(void *data, struct request *request)
 {
-    struct job *job =
-        json_get_bool(request->body, "own") ? request_own_job(request) : request_job(request);
+    bool is_own = json_get_bool(request->body, "own");
+    struct job *job = is_own ? request_own_job(request) : request_job(request);
     if (job) {
         CORE_NOTIFY(request->core, on_job_asked, job);
         json_t *answer = report_job(job, clock_now_ms());
@@ -189,6 +218,11 @@ static void serve_job(void *data, struct request *request)
             json_set(answer, "runtime_env", runtime_env_masked(job->spec.runtime_env));
         if (json_get_bool(request->body, "options"))
             json_set(answer, "options", report_options(job));
+        if (json_object_get(request->body, "then"))
+            json_set(answer, "then",
+                     report_following(request,
+                                      (is_own ? request_owner : request_reader)(request->body),
+                                      report_job_briefly));
         request_reply(request, answer);
     }
 }

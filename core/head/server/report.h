@@ -13,3 +13,7 @@ json_t *report_job_briefly(const struct job *job); /* for a client that changes 
 
 /* Adds a set to the "usage" of STATUS, under `key` ("used", "total") of each of its resources. */
 void report_add_usage(json_t *usage, const char *key, const struct resources *set);
+/* A row for each job that the request names in "then", up to the first that is unknown or for which
+ * `report` gives NULL. A client that asks about many jobs saves its round trips that way. */
+json_t *report_following(struct request *request, struct asker asker,
+                         json_t *(*report)(const struct job *job));

@@ -89,11 +89,6 @@ static void on_value(void *data, const char *key, json_t *value)
     }
 }
 
-static int jobs_by_arrival(const struct job *a, const struct job *b)
-{
-    return (a->number > b->number) - (a->number < b->number);
-}
-
 static int nodes_by_launch(const struct node *a, const struct node *b)
 {
     return a->is_head != b->is_head ? b->is_head - a->is_head : strverscmp(a->id, b->id);
@@ -113,7 +108,7 @@ static void on_open(void *data, const struct error *error)
         if (last_job > state->last_job_number)
             state->last_job_number = last_job;
         state->last_node_number = (uint64_t)json_get_int(counters, "node", 0);
-        HASH_SORT(state->jobs, jobs_by_arrival);
+        state_sort_jobs(state);
         HASH_SORT(state->nodes, nodes_by_launch);
         saver->saved_counter_sum = state->last_job_number + state->last_node_number;
         saver->saved_event_number = state->last_event_number;

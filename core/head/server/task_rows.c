@@ -26,12 +26,6 @@ static bool has_id(const struct incident *incident, const char *word)
             text_starts_with(incident->id, word));
 }
 
-static struct job *newest_job(const struct core *core)
-{
-    struct job *first = core->state.jobs;
-    return first ? ELMT_FROM_HH(first->hh.tbl, first->hh.tbl->tail) : NULL;
-}
-
 static void add_incident(struct selection *selection, const struct job *job,
                          const struct incident *incident)
 {
@@ -78,7 +72,7 @@ static void add_records(struct selection *selection, const struct core *core,
         json_object_set(selection->by_id, json_get_text(row, "id", ""), row);
     if (only)
         add_record(selection, only);
-    for (const struct job *job = newest_job(core); job && !only && selection->room;
+    for (const struct job *job = state_newest_job(&core->state); job && !only && selection->room;
          job = job->hh.prev)
         add_record(selection, job);
     json_decref(selection->by_id);

@@ -221,12 +221,22 @@ static void tell_events(struct follower *follower)
     }
 }
 
+static json_t *report_ended(const struct job *job)
+{
+    return job_has_ended(job) ? report_job(job, clock_now_ms()) : NULL;
+}
+
 static void tell_job(struct follower *follower)
 {
     struct core *core = follower->watch->core;
     struct job *job = state_job(&core->state, follower->job);
     if (job && job_has_ended(job)) {
-        request_reply_stored(follower->request, report_job(job, clock_now_ms()), NULL);
+        struct request *request = follower->request;
+        json_t *answer = report_ended(job);
+        if (json_object_get(request->body, "then"))
+            json_set(answer, "then",
+                     report_following(request, request_owner(request->body), report_ended));
+        request_reply_stored(request, answer, NULL);
         drop(follower);
     } else if (!job || core->is_archive) {
         request_failf(follower->request, "job %s did not end before the cluster went down",

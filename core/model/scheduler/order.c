@@ -389,6 +389,7 @@ struct sched_owner *sched_owner_add(struct sched *sched, const char *name, const
 
 void sched_owner_set_data(struct sched_owner *owner, void *data)
 {
+    owner->user->job_count += (data != NULL) - (owner->data != NULL);
     owner->data = data;
 }
 
@@ -439,7 +440,7 @@ void sched_owner_set_preemptible(struct sched_owner *owner, bool is_preemptible,
 void sched_owner_remove(struct sched_owner *owner)
 {
     owner->is_removed = true;
-    owner->data = NULL;
+    sched_owner_set_data(owner, NULL);
     if (owner->scope)
         scope_end(owner->scope);
     else

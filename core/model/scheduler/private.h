@@ -98,7 +98,8 @@ struct holdings {
 
 struct user {
     const struct config_user *rules;
-    size_t owner_count;
+    uint32_t owner_count;
+    uint32_t job_count;               /* of those, the ones that have data */
     struct holdings *holdings;        /* or NULL */
     double share;                     /* dominant, of what it holds */
     double recent, charged, standing; /* see user.c */

@@ -15,6 +15,7 @@ struct sched_user {
     const struct resources *preemptible; /* the part of `held` that is */
     double recent;   /* its dominant share of the cluster, as an average that decays */
     double standing; /* the user with the least goes first */
+    int64_t jobs;    /* its owners that were given data, which a detached actor's is not */
 };
 size_t sched_user_count(const struct sched *sched);
 /* Those who have work, or whose use is still remembered. */

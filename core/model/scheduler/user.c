@@ -165,8 +165,8 @@ void sched_each_user(const struct sched *sched,
     for (const struct user *user = sched->users; user; user = user->hh.next) {
         const struct holdings *holdings = user_holdings(user);
         if (!is_gone(sched, user))
-            visit(data,
-                  &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
-                                       user->recent / sched->worth, user->standing / sched->worth});
+            visit(data, &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
+                                             user->recent / sched->worth,
+                                             user->standing / sched->worth, user->job_count});
     }
 }

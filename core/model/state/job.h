@@ -147,9 +147,10 @@ struct job {
     const json_t *shown;     /* more keys for its JSON, which are not stored; or NULL */
     struct why elements_why; /* why some wait while others run; set when it is asked about */
 
-    struct job_results *results;             /* core/results'; it may outlast the job's end */
-    enum job_state counted_as;               /* the state's */
-    struct job *running_prev, *running_next; /* the state's */
+    struct job_results *results;         /* core/results'; it may outlast the job's end */
+    enum job_state counted_as;           /* the state's */
+    struct job *state_prev, *state_next; /* the state's */
+    struct job *name_prev, *name_next;   /* job_names.c's */
 
     /* Each belongs to the part that it names, and is NULL once the job has ended. */
     struct sched_owner *owner; /* the queue */

@@ -3,6 +3,7 @@ libcore_a_SOURCES += \
 	core/model/state/endings.c core/model/state/endings.h \
 	core/model/state/entity.h \
 	core/model/state/job.c core/model/state/job.h \
+	core/model/state/job_names.c core/model/state/job_names.h \
 	core/model/state/job_rank.c core/model/state/job_rank.h \
 	core/model/state/job_spec.c \
 	core/model/state/node.c core/model/state/node.h \

@@ -9,11 +9,6 @@
 #include "lib/json.h"
 #include "lib/text.h"
 
-static struct job *newest_job(const struct state *state)
-{
-    return state->jobs ? ELMT_FROM_HH(state->jobs->hh.tbl, state->jobs->hh.tbl->tail) : NULL;
-}
-
 /* A foreign job is listed under its submission id, which Ray may since have given to another. */
 static struct job *find_by_id(const struct state *state, const char *word)
 {
@@ -25,15 +20,10 @@ static struct job *find_by_id(const struct state *state, const char *word)
 /* The user's own newest, or else anybody's. */
 static struct job *find_by_name(const struct state *state, const char *name, const char *user)
 {
-    struct job *other = NULL;
-    for (struct job *job = newest_job(state); job; job = job->hh.prev) {
-        if (!text_equal(job->spec.name, name))
-            continue;
-        if (!user || text_equal(job->spec.user, user))
-            return job;
-        other = other ? other : job;
-    }
-    return other;
+    struct job *newest = job_names_newest(&state->names, name), *own = newest;
+    while (user && own && !text_equal(own->spec.user, user))
+        own = job_names_older(own);
+    return own ? own : newest;
 }
 
 static int refuse_word(const struct state *state, const char *word, struct error *error)
@@ -123,6 +113,20 @@ static int read_word(struct job_selection *selection, const struct state *state,
     return 0;
 }
 
+static bool has_wildcards(const char *pattern)
+{
+    return strpbrk(pattern, "*?[\\");
+}
+
+static const char *find_only_name(const struct job_selection *selection)
+{
+    if (selection->name && !has_wildcards(selection->name))
+        return selection->name;
+    return !selection->oldest && json_object_size(selection->names) == 1
+               ? json_object_iter_key(json_object_iter(selection->names))
+               : NULL;
+}
+
 int selection_read(struct job_selection *selection, const struct state *state, const json_t *object,
                    struct error *error)
 {
@@ -138,6 +142,7 @@ int selection_read(struct job_selection *selection, const struct state *state, c
     for (size_t i = 0; i < words.count && result == 0; i++)
         result = read_word(selection, state, words.items[i], error);
     strv_free(&words);
+    selection->only_name = find_only_name(selection);
     return result;
 }
 
@@ -145,7 +150,7 @@ int selection_read(struct job_selection *selection, const struct state *state, c
 static bool matches(const char *pattern, const char *text)
 {
     return !pattern || text_equal(pattern, text) ||
-           (strpbrk(pattern, "*?[\\") && fnmatch(pattern, text, 0) == 0);
+           (has_wildcards(pattern) && fnmatch(pattern, text, 0) == 0);
 }
 
 bool selection_takes(const struct job_selection *selection, const struct job *job)
@@ -166,25 +171,42 @@ static bool has_only_ids(const struct job_selection *selection)
     return selection->oldest && !json_object_size(selection->names);
 }
 
+static struct job *first_of_newest(const struct job_selection *selection, const struct state *state,
+                                   int64_t count)
+{
+    struct job *job = selection->only_name ? job_names_newest(&state->names, selection->only_name)
+                      : has_only_ids(selection) ? selection->newest
+                                                : state_newest_job(state);
+    while (job && (count -= selection_takes(selection, job)) > 0) {
+        struct job *older = selection->only_name ? job_names_older(job) : job->hh.prev;
+        if (!older)
+            break;
+        job = older;
+    }
+    return job;
+}
+
 struct job *selection_start(const struct job_selection *selection, const struct state *state,
                             uint64_t after, int64_t count)
 {
-    struct job *job = has_only_ids(selection) ? selection->newest : newest_job(state);
-    if (count > 0) {
-        while (job && job->hh.prev && (count -= selection_takes(selection, job)) > 0)
-            job = job->hh.prev;
-        return job;
-    }
+    if (count > 0)
+        return first_of_newest(selection, state, count);
     /* Most jobs have their number for an id, so a page need not walk past all the pages before. */
     char id[24];
     snprintf(id, sizeof id, "%" PRIu64, after);
-    if ((job = state_job(state, id)) && job->number == after)
+    struct job *job = state_job(state, id);
+    if (job && job->number == after &&
+        (!selection->only_name || text_equal(job->spec.name, selection->only_name)))
         return job;
+    if (selection->only_name)
+        return job_names_oldest(&state->names, selection->only_name);
     return has_only_ids(selection) ? selection->oldest : state->jobs;
 }
 
 struct job *selection_next(const struct job_selection *selection, const struct job *job)
 {
+    if (selection->only_name)
+        return job_names_newer(job);
     return has_only_ids(selection) && job->number >= selection->newest->number ? NULL
                                                                                : job->hh.next;
 }

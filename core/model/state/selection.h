@@ -25,6 +25,7 @@ struct job_selection {
     /* If there are any, a job must be among `ids`, whosever it is, or have one of `names`. */
     json_t *ids, *names;
     struct job *oldest, *newest; /* of `ids` */
+    const char *only_name;       /* that every job which it takes has; or NULL */
 };
 
 enum { SELECTION_HELD = 1U << (JOB_ENDED + 1) };

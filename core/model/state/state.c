@@ -43,6 +43,7 @@ void state_free(struct state *state)
         event_clear(&state->events[i]);
     for (size_t i = 0; i < STATE_MAX_REMOVALS; i++)
         free(state->removals[i].id);
+    job_names_free(&state->names);
     free(state->events);
     free(state->removals);
 }
@@ -64,6 +65,11 @@ struct job *state_job(const struct state *state, const char *id)
     struct job *job;
     HASH_FIND_STR(state->jobs, id, job);
     return job;
+}
+
+struct job *state_newest_job(const struct state *state)
+{
+    return state->jobs ? ELMT_FROM_HH(state->jobs->hh.tbl, state->jobs->hh.tbl->tail) : NULL;
 }
 
 /* Ray may give an id again once the job that had it is deleted there. */
@@ -124,15 +130,13 @@ void state_drop_submission_id(struct state *state, struct job *job)
 static void count_job(struct state *state, struct job *job)
 {
     state->job_counts[job->counted_as = job->state]++;
-    if (job->counted_as == JOB_RUNNING)
-        DL_APPEND2(state->running, job, running_prev, running_next);
+    DL_APPEND2(state->in_state[job->counted_as], job, state_prev, state_next);
 }
 
 static void uncount_job(struct state *state, struct job *job)
 {
     state->job_counts[job->counted_as]--;
-    if (job->counted_as == JOB_RUNNING)
-        DL_DELETE2(state->running, job, running_prev, running_next);
+    DL_DELETE2(state->in_state[job->counted_as], job, state_prev, state_next);
 }
 
 void state_add_node(struct state *state, struct node *node)
@@ -150,10 +154,22 @@ void state_add_job(struct state *state, struct job *job)
     if (!job->id)
         job->id = xasprintf("%" PRIu64, job->number);
     HASH_ADD_KEYPTR(hh, state->jobs, job->id, strlen(job->id), job);
+    job_names_add(&state->names, state->jobs, job);
     if (job->spec.submission_id)
         add_submission(state, job);
     count_job(state, job);
     state_show(state, &job->entity);
+}
+
+static int by_arrival(const struct job *a, const struct job *b)
+{
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+void state_sort_jobs(struct state *state)
+{
+    HASH_SORT(state->jobs, by_arrival);
+    job_names_rebuild(&state->names, state->jobs);
 }
 
 static void forget(struct state *state, struct entity *entity, const char *id)
@@ -179,6 +195,7 @@ void state_remove_job(struct state *state, struct job *job)
     uncount_job(state, job);
     state_drop_submission_id(state, job);
     forget(state, &job->entity, job->id);
+    job_names_remove(&state->names, job);
     HASH_DEL(state->jobs, job);
     job_free(job);
 }

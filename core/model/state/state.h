@@ -3,7 +3,7 @@
  * are served and the store is kept up to date. */
 #pragma once
 
-#include "core/model/state/job.h"
+#include "core/model/state/job_names.h"
 #include "core/model/state/node.h"
 
 enum { STATE_MAX_EVENTS = 10000, STATE_MAX_REMOVALS = 4096 };
@@ -35,7 +35,8 @@ struct removal {
 struct state {
     struct node *nodes;
     struct job *jobs;
-    struct job *running; /* as last shown; follow `running_next` */
+    struct job *in_state[JOB_ENDED + 1]; /* as last shown; follow `state_next` */
+    struct job_names names;
     struct job_alias *submissions;
     struct warning *warnings;
     int64_t job_counts[JOB_ENDED + 1]; /* by state */
@@ -58,11 +59,13 @@ void state_free(struct state *state);
 struct node *state_node(const struct state *state, const char *id);
 struct node *state_head(const struct state *state); /* or NULL */
 struct job *state_job(const struct state *state, const char *id);
+struct job *state_newest_job(const struct state *state); /* or NULL; follow `hh.prev` */
 struct job *state_submission(const struct state *state, const char *submission_id); /* the newest */
 
 void state_add_node(struct state *state, struct node *node);
 void state_add_job(struct state *state,
-                   struct job *job); /* numbers it; the number is its id unless it has one */
+                   struct job *job);       /* numbers it; the number is its id unless it has one */
+void state_sort_jobs(struct state *state); /* after they were added out of the order of arrival */
 void state_drop_submission_id(struct state *state, struct job *job); /* another may then have it */
 void state_remove_node(struct state *state, struct node *node);
 void state_remove_job(struct state *state, struct job *job);
