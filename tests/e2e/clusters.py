@@ -17,6 +17,14 @@ def listed(lab, head, workers, **more):
             **more}
 
 
+def listed_with_idle_head(lab, name, **more):
+    """A cluster of all the lab's hosts, in which only the workers take jobs."""
+    return listed(lab, lab.hosts[0], lab.hosts[1:], cluster_name=name, head_node_type="head",
+                  available_node_types={"head": {"resources": {"CPU": 0}},
+                                        "worker": {"resources": {"CPU": 2}, "min_workers": 1}},
+                  **more)
+
+
 def processes(workers=1, **more):
     """A cluster of agents on one machine, whose head takes no work."""
     return {"cluster_name": "here", "provider": {"type": "process"}, "max_workers": workers,

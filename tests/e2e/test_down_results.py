@@ -2,8 +2,8 @@
 
 import pytest
 
-from clusters import (SmallDisk, assert_clean, fetched, listed, start_saver, stop_core, throttle,
-                      up)
+from clusters import (SmallDisk, assert_clean, fetched, listed_with_idle_head, start_saver,
+                      stop_core, throttle, up)
 from harness import Lab, wait_until
 
 MIB = 1 << 20
@@ -18,10 +18,7 @@ def hosts():
 def launch(lab, name, **more):
     """Returns its user, and its file. Only the worker takes jobs."""
     raytop = lab.add_raytop()
-    cluster = listed(lab, lab.hosts[0], lab.hosts[1:], cluster_name=name, head_node_type="head",
-                     available_node_types={"head": {"resources": {"CPU": 0}},
-                                           "worker": {"resources": {"CPU": 2}, "min_workers": 1}},
-                     **more)
+    cluster = listed_with_idle_head(lab, name, **more)
     up(raytop, cluster)
     return raytop, cluster
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clusters import SmallDisk, listed, up
+from clusters import SmallDisk, listed_with_idle_head, up
 from harness import Lab, wait_until
 from results_cases import folder, row, submit
 
@@ -16,10 +16,7 @@ def lab():
 def launch(lab, name, **more):
     """Returns its user. Only the worker takes jobs."""
     raytop = lab.add_raytop()
-    up(raytop, listed(lab, lab.hosts[0], lab.hosts[1:], cluster_name=name, head_node_type="head",
-                      available_node_types={"head": {"resources": {"CPU": 0}},
-                                            "worker": {"resources": {"CPU": 2}, "min_workers": 1}},
-                      **more))
+    up(raytop, listed_with_idle_head(lab, name, **more))
     return raytop
 
 

@@ -6,8 +6,7 @@ import pytest
 
 from harness import wait_until
 from harness.slurm import SlurmLab
-
-WHOLE = {"cpus-per-task": 4, "mem": "1G", "time": "30:00"}
+from slurm_steps import WHOLE_HOST, one_type
 
 
 @pytest.fixture(scope="module")
@@ -18,14 +17,10 @@ def site():
 
 @pytest.fixture
 def lab(site):
-    site.raytop.write("cluster.yaml", site.cluster_file(
-        {"cpu": {"node_config": WHOLE, "max_workers": 8}}, {"max_pending": 2},
-        raytop={"engine": "embedded"}, max_workers=8, idle_timeout_minutes=0.02))
-    site.raytop.batch("up", timeout=120)
+    site.up(one_type(WHOLE_HOST, max_workers=8), {"max_pending": 2}, max_workers=8,
+            idle_timeout_minutes=0.02)
     yield site
-    site.raytop.batch("down", "--force", "--purge", "--yes", status=None)
-    site.slurm("scancel", "--me")
-    wait_until(lambda: not site.allocations(), "an empty queue")
+    site.reset()
 
 
 def reason(lab, what):
