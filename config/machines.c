@@ -129,6 +129,12 @@ const char *machines_gpu_model(const struct config *config, const struct config_
     return NULL;
 }
 
+/* Ray's head gets an allocation of its own. */
+bool machines_spare_head(const struct config *config)
+{
+    return config->provider == PROVIDER_SLURM && config->engine != ENGINE_RAY;
+}
+
 const char *machines_tpu(const json_t *node_config)
 {
     const json_t *accelerator = json_object_get(node_config, "acceleratorConfig");

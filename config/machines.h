@@ -10,5 +10,8 @@ const char *machines_gpu_model(const struct config *config, const struct config_
 void machines_guess(const struct config *config, const struct config_node_type *type,
                     struct resources *resources);
 
+/* Whether the head may be a login node, on which no work runs. */
+bool machines_spare_head(const struct config *config);
+
 /* The TPU that a GCP node_config asks for, or NULL. It points into `node_config`. */
 const char *machines_tpu(const json_t *node_config);

@@ -52,6 +52,21 @@ def test_plan_needs_no_cluster(raytop):
     assert not raytop.processes("raytop")
 
 
+@pytest.mark.parametrize("login", [{}, {"login": "hpc.example"}])
+def test_plan_on_slurm_launches_allocations_and_spares_the_login_node(raytop, login):
+    def launches(engine, demand):
+        raytop.write("hpc.yaml", {
+            "provider": {"type": "slurm", **login}, "max_workers": 4, "raytop": {"engine": engine},
+            "available_node_types": {"cpu": {"node_config": {"cpus-per-task": 8}}}})
+        plan = raytop.json("plan", "hpc.yaml", demand)
+        assert not plan["unmet"]
+        return plan["launch"]
+
+    assert launches("embedded", "3x CPU=8") == {"cpu": 3}
+    assert launches("embedded", "CPU=1") == {"cpu": 1}
+    assert launches("ray", "CPU=1") == {}  # Ray's head is an allocation of its own
+
+
 def test_forty_tasks_are_forty_launches_at_once(raytop):
     up(raytop, elastic({"gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": NEVER_READY}},
                        upscaling_speed=10000))

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "config/machines.h"
+#include "core/model/planner/private.h"
 #include "core/model/planner/request.h"
 #include "core/model/scheduler/placement.h"
 #include "lib/json.h"
@@ -196,13 +197,14 @@ json_t *preview_offline(const struct config *config, const json_t *demands, stru
     for (size_t i = 0; i < config->type_count; i++) {
         const struct config_node_type *type = &config->types[i];
         types[i].config = type;
-        types[i].room = config->head_host.name ? (int)type->host_count : INT_MAX;
+        types[i].room = type_is_listed(&types[i]) ? (int)type->host_count : INT_MAX;
         machines_guess(config, type, &types[i].resources);
         resources_override(&types[i].resources, &type->resources);
         types[i].gpus = plan_type_guess_gpus(config, &types[i]);
     }
     head.name = "head";
     head.phase = PLAN_UP;
+    head.takes_no_work = machines_spare_head(config);
     struct plan_cluster cluster = {.config = config,
                                    .now_ms = 1,
                                    .types = types,
