@@ -120,6 +120,35 @@ def test_up_at_the_prompt_outlasts_the_first_data(raytop):
     assert terminal.await_exit() == 0
 
 
+def test_a_cluster_that_was_given_another_name_is_updated_under_that_name(raytop):
+    cluster = {"cluster_name": "one", "provider": {"type": "process"}, "max_workers": 0}
+    raytop.write("cluster.yaml", cluster)
+    raytop.batch("up", "--cluster-name", "other")
+    raytop.write("cluster.yaml", {**cluster, "setup_commands": [f"touch {raytop.home}/applied"]})
+    terminal = raytop.terminal("other")
+    terminal.await_text("1 healthy")
+    terminal.type("Uy")
+    assert "other is up." in terminal.await_text(re.compile("other is up|The launch failed"))
+    assert (raytop.home / "applied").exists()
+
+
+def test_leaving_names_a_change_that_the_cluster_has_not_confirmed(raytop):
+    raytop.write("cluster.yaml", {"provider": {"type": "process"}, "max_workers": 0})
+    raytop.batch("up")
+    raytop.batch("submit", "--hold", "--name", "train", "--", "true")
+    terminal = raytop.terminal(columns=130)
+    terminal.await_text("train")
+    terminal.keys("x")
+    terminal.await_text("Cancel job 1")
+    core = raytop.core()
+    core.kill(signal.SIGSTOP)
+    terminal.type("yq")
+    terminal.await_gone("Overview")
+    core.kill()
+    assert terminal.await_exit() == 0
+    assert 'has not confirmed "Cancelling job 1 (train)"' in terminal.screen(history=True)
+
+
 def test_a_passphrase_is_asked_for_at_the_terminal(make_lab):
     lab = make_lab(1)
     lab.laptop.run("ssh-keygen", "-q", "-p", "-a", "1", "-N", "open sesame", "-f", lab.key)

@@ -7,6 +7,15 @@
 #include "lib/spawn.h"
 #include "lib/text.h"
 
+void launch_add_cluster(struct strv *argv, const struct target *target)
+{
+    strv_add(argv, target->name);
+    if (target->file)
+        strv_add(argv, target->file);
+    if (target->is_renamed)
+        strv_add(argv, "--renamed");
+}
+
 static int start_line(struct strv *argv, const struct invocation *invocation, const char *mode,
                       struct error *error)
 {
@@ -15,11 +24,7 @@ static int start_line(struct strv *argv, const struct invocation *invocation, co
         return -1;
     strv_add_owned(argv, program);
     strv_add(argv, mode);
-    strv_add(argv, invocation->target.name);
-    if (invocation->target.file)
-        strv_add(argv, invocation->target.file);
-    if (invocation->target.is_renamed)
-        strv_add(argv, "--renamed");
+    launch_add_cluster(argv, &invocation->target);
     if (invocation_may_ask(invocation))
         strv_add(argv, "--ask");
     if (text_equal(option_text(invocation, "log-style"), "record"))

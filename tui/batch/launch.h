@@ -3,6 +3,9 @@
 
 #include "tui/command/command.h"
 
+/* Appends the words that tell `raytopd up` and `raytopd down` which cluster is meant. */
+void launch_add_cluster(struct strv *argv, const struct target *target);
+
 /* Becomes `raytopd MODE NAME [FILE]` with the invocation's own options, after asking `question` of
  * the cluster's name where a person can answer and has not said -y. Returns only on failure. */
 int launch_hand_over(struct invocation *invocation, const char *question, struct error *error);

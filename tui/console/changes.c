@@ -1,6 +1,7 @@
 #include "tui/console/changes.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
 #include "lib/clock.h"
@@ -15,6 +16,7 @@ struct sending {
     size_t in_flight; /* of those, how many the last request was about */
     size_t failed;
     struct buf failures;
+    struct strv *unconfirmed; /* set once its panes are closing, and takes their place */
     struct call *call;
     struct sending *next;
 };
@@ -55,12 +57,20 @@ static void free_sending(struct sending *sending)
     free(sending);
 }
 
+static void add_unconfirmed(const struct sending *sending, const char *cause)
+{
+    strv_addf(sending->unconfirmed, "the cluster has not confirmed \"%s\": %.*s",
+              json_get_text(sending->change, "done", ""), (int)strcspn(cause, "\n"), cause);
+}
+
 static void conclude(struct sending *sending, const json_t *last_answer)
 {
     struct console *console = sending->console;
     size_t count = json_array_size(json_object_get(sending->change, "bodies"));
     size_t done = sending->sent - sending->failed;
-    if (sending->failed) {
+    if (sending->failed && sending->unconfirmed) {
+        add_unconfirmed(sending, buf_text(&sending->failures));
+    } else if (sending->failed) {
         if (count > 1)
             buf_printf(&sending->failures, "\n%zu of the %zu were done.", done, count);
         dialog_tell(console, "That did not work", STYLE_BAD, buf_text(&sending->failures));
@@ -148,8 +158,10 @@ void change_confirm(struct console *console, json_t *change, const char *title, 
     dialog_ask(console, &(struct question){title, text, verb, .context = change, .on_yes = on_yes});
 }
 
-void changes_finish(struct console *console)
+void changes_finish(struct console *console, struct strv *unconfirmed)
 {
+    for (struct sending *each = console->sendings; each; each = each->next)
+        each->unconfirmed = unconfirmed;
     int64_t end_ms = clock_monotonic_ms() + FINISH_MS;
     while (console->sendings && clock_monotonic_ms() < end_ms) {
         struct calls *calls = &console->session->calls;
@@ -158,6 +170,8 @@ void changes_finish(struct console *console)
         calls_work(calls);
     }
     struct sending *sending, *next;
-    LL_FOREACH_SAFE (console->sendings, sending, next)
+    LL_FOREACH_SAFE (console->sendings, sending, next) {
+        add_unconfirmed(sending, "it did not answer in time");
         free_sending(sending);
+    }
 }

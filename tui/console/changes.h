@@ -15,8 +15,9 @@ void change_send(struct console *console, const json_t *change);
 void change_confirm(struct console *console, json_t *change, const char *title, const char *text,
                     const char *verb);
 
-/* Before the session is closed: waits a few seconds at most for what is still being sent. */
-void changes_finish(struct console *console);
+/* Before the session is closed: waits a few seconds at most for what is still being sent. Appends
+ * a line for each change that has failed meanwhile, or is still unanswered. */
+void changes_finish(struct console *console, struct strv *unconfirmed);
 
 /* Shows a job that was just submitted, selected. */
 void changes_show_job(struct console *console, const char *id);

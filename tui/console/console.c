@@ -6,9 +6,11 @@
 
 #include "core/protocol/node_name.h"
 #include "lib/clock.h"
+#include "tui/command/print.h"
 #include "tui/console/changes.h"
 #include "tui/console/chrome.h"
 #include "tui/console/cluster_actions.h"
+#include "tui/console/dialog.h"
 #include "tui/console/downloads.h"
 #include "tui/console/grid.h"
 #include "tui/console/panes.h"
@@ -113,17 +115,29 @@ void console_show_view(struct console *console, enum action view)
         list_open(console, (enum table_id)(TABLE_NODES + view - ACTION_NODES));
 }
 
-void console_use_session(struct console *console, struct session *session)
+/* Returns what the user has yet to hear of their changes, or NULL. The caller frees it. */
+static char *leave_session(struct console *console)
 {
-    changes_finish(console);
+    struct strv unconfirmed = {0};
+    changes_finish(console, &unconfirmed);
     close_all(console);
     if (console->session)
         session_close(console->session);
+    console->session = NULL;
+    char *text = unconfirmed.count ? strv_join(&unconfirmed, "\n") : NULL;
+    strv_free(&unconfirmed);
+    return text;
+}
+
+void console_use_session(struct console *console, struct session *session)
+{
+    char *unconfirmed = leave_session(console);
     console->session = session;
-    if (!session)
-        return;
     settings_apply_columns(&console->settings, &session->model);
     console_show_view(console, ACTION_OVERVIEW);
+    if (unconfirmed)
+        dialog_tell(console, "On the cluster that you left", STYLE_BAD, unconfirmed);
+    free(unconfirmed);
 }
 
 void console_redraw_within(struct console *console, int delay_ms)
@@ -352,7 +366,10 @@ int console_run(const struct command *command, const struct settings *settings,
         wait_for_news(&loop, timeout_ms);
     }
     terminal_close();
-    console_use_session(console, NULL);
+    char *unconfirmed = leave_session(console);
+    if (unconfirmed)
+        print_note("%s", unconfirmed);
+    free(unconfirmed);
     free_closed(console);
     downloads_free(console);
     free(console->hotspots);

@@ -11,6 +11,7 @@
 #include "lib/clock.h"
 #include "lib/paths.h"
 #include "lib/text.h"
+#include "tui/batch/launch.h"
 #include "tui/console/terminal.h"
 
 enum {
@@ -159,16 +160,13 @@ static void watch(struct session *session, const char *socket_path)
     start_watch(session);
 }
 
-static void set_command(struct session *session, const char *mode, const char *argument)
+static void begin_command(struct session *session, const char *mode)
 {
     struct error error;
     char *program = paths_program("raytopd", &error);
     strv_free(&session->command);
     strv_add(&session->command, program ? program : "raytopd");
     strv_add(&session->command, mode);
-    strv_add(&session->command, session->target->name);
-    if (argument)
-        strv_add(&session->command, argument);
     free(program);
 }
 
@@ -208,7 +206,8 @@ static void connect_when_due(struct session *session)
         char *complaint = child_complaint(connector);
         bool needs_terminal = lacked_terminal(connector);
         if (needs_terminal && !session->has_asked) {
-            set_command(session, "link", NULL);
+            begin_command(session, "link");
+            strv_add(&session->command, session->target->name);
             session->wants_terminal = true;
         }
         if (connector->code == ERROR_ASLEEP)
@@ -234,14 +233,13 @@ static void connect_when_due(struct session *session)
     }
 }
 
-static void run_launcher(struct session *session, const char *mode, const char *argument)
+static void run_launcher(struct session *session, const char *mode, const char *flag)
 {
-    set_command(session, mode, argument);
-    session->launcher_wakes = text_equal(argument, "--wake");
-    if (session->launcher_wakes && session->target->file)
-        strv_add(&session->command, session->target->file);
-    if (session->launcher_wakes && session->target->is_renamed)
-        strv_add(&session->command, "--renamed");
+    begin_command(session, mode);
+    launch_add_cluster(&session->command, session->target);
+    if (flag)
+        strv_add(&session->command, flag);
+    session->launcher_wakes = text_equal(flag, "--wake");
     child_spawn(&session->launcher, session->command.items[0], &session->command, true);
     session->launcher_is_down = text_equal(mode, "down");
     session->launcher_is_reported = false;
@@ -261,7 +259,7 @@ void session_ask(struct session *session)
 
 void session_launch(struct session *session)
 {
-    run_launcher(session, "up", session->target->file);
+    run_launcher(session, "up", NULL);
     if (session->phase != PHASE_WATCHING)
         disconnect(session, PHASE_CONNECTING, NULL);
 }
