@@ -3,6 +3,7 @@
 The hosts are awkward on purpose: the user is not root, sshd is not on port 22, logins print a
 banner, and the worker can be reached only from the head."""
 
+import json
 import os
 import random
 import re
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, Lab, require, wait_until
+from harness.jobs import UNTIL, job_cluster
 
 
 def cluster_file(lab, name, head, workers=(), **more):
@@ -200,6 +202,20 @@ def test_doctor_finds_a_closed_port_and_another_python(lab, raytop):
     assert sick["versions"]["node_name"] == "host2"
     assert "cannot reach host2, port 29500" in sick["ports"]["text"]
     assert "firewall" in sick["ports"]["mend"]
+
+
+def test_doctor_takes_no_worker_for_a_head_that_is_not_up():
+    with job_cluster({"CPU": 1}, {"CPU": 1}) as cluster:
+        file = json.loads((cluster.cwd / "cluster.yaml").read_text())
+        cluster.write("cluster.yaml",
+                      {**file, "head_setup_commands": [UNTIL.format(cluster.cwd / "go")]})
+        update = cluster.start("--batch", "up")
+        wait_until(lambda: cluster.node("head")["state"] == "setting-up", "the head's setup")
+        levels = {(finding["check"], finding["level"]) for finding in cluster.json("doctor")}
+        cluster.release("go")
+        update.communicate()
+    assert levels - {("disk", "ok"), ("disk", "warning")} == {
+        ("ssh", "ok"), *((check, "warning") for check in ("ssh", "ports", "clocks", "versions"))}
 
 
 def test_many_clients_share_one_login(lab, raytop):

@@ -15,6 +15,7 @@ struct patient {
     const char *id;
     const char *address;
     const char *head_address; /* where it has another for the head than the head's own */
+    bool is_head;
     struct buf output;
     int64_t answered_ms;
 };
@@ -22,7 +23,7 @@ struct patient {
 struct doctor {
     const struct target *target;
     json_t *findings;
-    struct patient *patients; /* the nodes that answer, the head first */
+    struct patient *patients; /* the nodes that answer, any head first */
     size_t count;
     bool runs_ray;
     int ray_port; /* on the head */
@@ -38,7 +39,8 @@ static void admit(struct doctor *doctor, const json_t *nodes)
             doctor->patients[doctor->count++] =
                 (struct patient){.id = id,
                                  .address = json_get_text(node, "address", ""),
-                                 .head_address = json_get_text(node, "head_address", NULL)};
+                                 .head_address = json_get_text(node, "head_address", NULL),
+                                 .is_head = json_has_text(node, "role", "head")};
         else if (text_equal(state, "lost") || text_equal(state, "failed"))
             finding_add(doctor->findings, "ssh", id, FINDING_PROBLEM,
                         "fix what it names, then run `raytop up`", "%s: %s", state,
@@ -181,6 +183,14 @@ static void check_ports(struct doctor *doctor)
     free(routes);
 }
 
+static void note_unchecked(json_t *findings)
+{
+    static const char *const checks[] = {"ports", "clocks", "versions"};
+    for (size_t i = 0; i < ARRAY_COUNT(checks); i++)
+        finding_add(findings, checks[i], NULL, FINDING_WARNING, "ask again when the head is up",
+                    "they were not checked, since that needs the head");
+}
+
 static void examine(struct doctor *doctor, const json_t *status)
 {
     doctor->runs_ray = json_has_text(status, "engine", "ray");
@@ -196,7 +206,6 @@ static void examine(struct doctor *doctor, const json_t *status)
         return;
     finding_add(doctor->findings, "ssh", NULL, FINDING_OK, NULL, "commands run on %zu node%s",
                 doctor->count, text_plural((int64_t)doctor->count));
-    check_ports(doctor);
 
     struct readout *readouts = xcalloc(doctor->count, sizeof *readouts);
     for (size_t i = 0; i < doctor->count; i++) {
@@ -204,9 +213,15 @@ static void examine(struct doctor *doctor, const json_t *status)
         readouts[i] = (struct readout){patient->id, buf_text(&patient->output), asked_ms,
                                        patient->answered_ms};
     }
-    diagnose_clocks(doctor->findings, readouts, doctor->count);
-    diagnose_disks(doctor->findings, readouts, doctor->count);
-    diagnose_versions(doctor->findings, readouts, doctor->count, doctor->runs_ray);
+    if (doctor->patients->is_head) {
+        check_ports(doctor);
+        diagnose_clocks(doctor->findings, readouts, doctor->count);
+        diagnose_disks(doctor->findings, readouts, doctor->count);
+        diagnose_versions(doctor->findings, readouts, doctor->count, doctor->runs_ray);
+    } else {
+        diagnose_disks(doctor->findings, readouts, doctor->count);
+        note_unchecked(doctor->findings);
+    }
     for (size_t i = 0; i < doctor->count; i++)
         buf_free(&doctor->patients[i].output);
     free(readouts);
