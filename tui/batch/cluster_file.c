@@ -1,17 +1,17 @@
 #include "tui/batch/cluster_file.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "lib/files.h"
+#include "lib/paths.h"
 
 /* A path is taken as it is: finding its cluster would stop at the file's first fault. */
 const char *cluster_file_find(struct invocation *invocation, struct error *error)
 {
-    const char *given = invocation->cluster ? invocation->cluster : getenv("RAYTOP_CLUSTER");
-    if (!given && file_exists("cluster.yaml"))
-        return "cluster.yaml";
+    const char *given = invocation->cluster ? invocation->cluster : env_value("RAYTOP_CLUSTER");
+    if (!given && file_exists(TARGET_DEFAULT_FILE))
+        return TARGET_DEFAULT_FILE;
     if (given && (strchr(given, '/') || target_is_file(given)))
         return given;
     const struct target *target = invocation_target(invocation, error);

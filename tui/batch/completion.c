@@ -42,9 +42,8 @@ static bool offer_second_words(const char *before, const char *typed)
 {
     bool found = false;
     for (const struct command *const *each = commands; *each; each++) {
-        const char *name = (*each)->name;
-        if (text_starts_with(name, before) && name[strlen(before)] == ' ') {
-            offer(typed, name + strlen(before) + 1, (*each)->summary);
+        if (command_is_in_group(*each, before)) {
+            offer(typed, (*each)->name + strlen(before) + 1, (*each)->summary);
             found = true;
         }
     }

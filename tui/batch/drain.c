@@ -79,9 +79,7 @@ static int run(struct invocation *invocation, struct error *error)
     for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
         json_t *node = drain(invocation, invocation->args.items[i], error);
         if (!node) {
-            status = error->kind == ERROR_FAILED ? ERROR_FAILED : -1;
-            if (status > 0)
-                print_note("%s", error->text);
+            status = print_failure(error);
             continue;
         }
         say(invocation, node);

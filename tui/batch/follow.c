@@ -74,7 +74,7 @@ int follow_report_end(const json_t *job)
     return text_equal(state, "cancelled") ? 128 + SIGTERM : ERROR_FAILED;
 }
 
-static void on_interrupt(int number)
+void follow_exit_detached(int number)
 {
     static const char note[] = "\nraytop: detached; the job goes on (`raytop cancel` ends it)\n";
     /* NOLINTNEXTLINE(bugprone-signal-handler): it calls only write() */
@@ -187,7 +187,7 @@ json_t *follow_to_end(struct invocation *invocation, const char *job, struct err
     struct client *client = invocation_client(invocation, error);
     if (!client)
         return NULL;
-    signal(SIGINT, on_interrupt);
+    signal(SIGINT, follow_exit_detached);
     json_t *body = follow_job_body(job), *answer = NULL;
     json_set_bool(body, "follow", true);
     json_set(body, "by", invocation_user(invocation));

@@ -14,4 +14,7 @@ json_t *follow_to_end(struct invocation *invocation, const char *job, struct err
 int follow_attach(struct invocation *invocation, const char *job, struct error *error);
 int follow_report_end(const json_t *job); /* says why, unless it succeeded */
 
+/* For a signal handler: says that the job goes on, and exits with the status for that signal. */
+_Noreturn void follow_exit_detached(int number);
+
 json_t *follow_job_body(const char *job); /* {"job": …} */

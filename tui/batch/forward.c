@@ -5,6 +5,7 @@
 #include "core/protocol/node_name.h"
 #include "lib/json.h"
 #include "lib/text.h"
+#include "tui/batch/follow.h"
 #include "tui/batch/node_call.h"
 #include "tui/batch/ports.h"
 #include "tui/batch/session.h"
@@ -65,7 +66,7 @@ static int find_dashboard(struct invocation *invocation, int64_t *port, struct e
 /* The first node of the job, which for a gang is that of rank 0. The caller frees it. */
 static char *node_of_job(struct invocation *invocation, struct error *error)
 {
-    json_t *body = json_pack("{so}", "job", json_text(option_text(invocation, "job")));
+    json_t *body = follow_job_body(option_text(invocation, "job"));
     json_t *job = invocation_call(invocation, "JOB", body, error);
     const char *node = json_string_value(json_array_get(row_node_names(job), 0));
     char *copy = node && json_has_text(job, "state", "running") ? xstrdup(node) : NULL;

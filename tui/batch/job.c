@@ -108,7 +108,7 @@ static int logs(struct invocation *invocation, struct error *error)
     json_t *job = find(invocation, error);
     if (!job)
         return -1;
-    json_t *body = follow_job_body(json_get_text(job, "id", ""));
+    json_t *body = body_for(job);
     json_decref(job);
     json_set_bool(body, "follow", option_given(invocation, "follow"));
     json_t *answer = follow_output(invocation, body, error);

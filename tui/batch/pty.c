@@ -55,15 +55,13 @@ static volatile sig_atomic_t may_cancel, wants_cancel;
 
 static void on_signal(int number)
 {
-    static const char note[] = "\nraytop: detached; the job goes on (`raytop cancel` ends it)\n";
     if (number == SIGINT && may_cancel && !wants_cancel) {
         wants_cancel = true;
         return;
     }
     tcsetattr(STDIN_FILENO, TCSANOW, &user_modes);
-    /* NOLINTNEXTLINE(bugprone-signal-handler): it calls only write() */
-    file_write_all(STDERR_FILENO, note, sizeof note - 1);
-    _exit(128 + number);
+    /* NOLINTNEXTLINE(bugprone-signal-handler): it calls only write() and _exit() */
+    follow_exit_detached(number);
 }
 
 /* Between two connections, the user may be half way through a password. */

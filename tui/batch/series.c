@@ -70,9 +70,9 @@ static void add_rows(json_t *rows, const json_t *part)
 
 int series_print(struct invocation *invocation, const char *job, struct error *error)
 {
+    if (option_choice(invocation, "by", (const char *[]){"rank", "node", NULL}, error) < 0)
+        return -1;
     const char *by = option_text(invocation, "by");
-    if (by && !text_equal(by, "rank") && !text_equal(by, "node"))
-        return error_usage(error, "--by takes rank or node, and not '%s'", by);
     json_t *answer = invocation_call(invocation, "USE",
                                      json_pack("{soss*}", "job", json_text(job), "per", by), error);
     if (!answer || invocation->json)

@@ -40,6 +40,11 @@ static int read_options(const struct invocation *invocation, json_t *body, struc
     return 0;
 }
 
+static void print_id(const json_t *task)
+{
+    puts(json_get_text(task, "id", ""));
+}
+
 static int start(struct invocation *invocation, struct error *error)
 {
     json_t *body = origin(error);
@@ -47,15 +52,7 @@ static int start(struct invocation *invocation, struct error *error)
         json_decref(body);
         return -1;
     }
-    json_t *answer = invocation_call(invocation, "TASK.RUN", body, error);
-    if (!answer)
-        return -1;
-    if (invocation->json)
-        print_json(answer);
-    else
-        puts(json_get_text(answer, "id", ""));
-    json_decref(answer);
-    return 0;
+    return print_answer(invocation, invocation_call(invocation, "TASK.RUN", body, error), print_id);
 }
 
 static const struct option_spec start_options[] = {

@@ -30,10 +30,15 @@ const struct command *command_find(const char *name)
     return NULL;
 }
 
+bool command_is_in_group(const struct command *command, const char *word)
+{
+    return text_starts_with(command->name, word) && command->name[strlen(word)] == ' ';
+}
+
 bool command_is_group(const char *word)
 {
     for (const struct command *const *each = commands; *each; each++)
-        if (text_starts_with((*each)->name, word) && (*each)->name[strlen(word)] == ' ')
+        if (command_is_in_group(*each, word))
             return true;
     return false;
 }

@@ -36,8 +36,7 @@ enum command_flags {
     COMMAND_RAY_JOB = 4096,     /* one of `ray job`'s: takes --headers and --verify */
     COMMAND_ARGS_OR_CLUSTER = 8192, /* needs no argument where a cluster is named */
     COMMAND_RUNS_SCRIPT = 16384,    /* its first argument may be a script, as for `ray submit` */
-    COMMAND_WITHOUT_RAY =
-        1 << 20, /* has something to tell of a KubeRay cluster whose head is down */
+    COMMAND_WITHOUT_RAY = 32768, /* has something to tell of a KubeRay cluster whose head is down */
 };
 
 enum { COMMAND_ANY_COUNT = -1 };
@@ -91,7 +90,9 @@ void command_each_ray_option(const struct command *command,
                              void *data);
 /* What to type in place of the option `name`, if that is one of Ray's that is refused; or NULL. */
 const char *command_refusal(const struct command *command, const char *name);
-bool command_is_group(const char *word); /* the first of some command's two words */
+bool command_is_in_group(const struct command *command,
+                         const char *word); /* "job list" is in "job" */
+bool command_is_group(const char *word);    /* the first of some command's two words */
 
 /* The whole of a program's main(). `fallback` runs when no command is named; it may be NULL. */
 int command_main(int argc, char **argv, const struct command *fallback);

@@ -88,7 +88,7 @@ void help_group(FILE *out, const char *word)
 {
     fprintf(out, "Usage: raytop %s COMMAND [CLUSTER] [OPTIONS] ...\n\nCommands:\n", word);
     for (const struct command *const *each = commands; *each; each++)
-        if (text_starts_with((*each)->name, word) && (*each)->name[strlen(word)] == ' ')
+        if (command_is_in_group(*each, word))
             wrap(out, (*each)->summary, fprintf(out, "  %s", (*each)->name), COMMAND_COLUMN);
     fprintf(out, "\n`raytop %s COMMAND --help` says more about each.\n", word);
 }

@@ -118,7 +118,7 @@ static int refuse_command(const char *word, struct error *error)
     for (const struct command *const *each = commands; *each; each++) {
         const char *name = (*each)->name;
         text_nearest_offer(&nearest, name);
-        if (text_starts_with(name, word) && name[strlen(word)] == ' ')
+        if (command_is_in_group(*each, word))
             strv_addf(&longer, "`%s`", name);
     }
     char *choices = strv_join(&longer, " or ");

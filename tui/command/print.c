@@ -49,6 +49,14 @@ void print_lines(FILE *out, const char *text, const char *indent)
     free(copy);
 }
 
+int print_failure(const struct error *error)
+{
+    if (error->kind != ERROR_FAILED)
+        return -1;
+    print_note("%s", error->text);
+    return ERROR_FAILED;
+}
+
 int print_endings(struct invocation *invocation, const char *verb, const char *key,
                   struct error *error)
 {
@@ -61,8 +69,8 @@ int print_endings(struct invocation *invocation, const char *verb, const char *k
         if (row)
             print_note("%s %s %s", key, json_get_text(row, "id", word),
                        json_get_text(json_object_get(row, "why"), "text", "is being ended"));
-        else if ((status = error->kind == ERROR_FAILED ? ERROR_FAILED : -1) > 0)
-            print_note("%s", error->text);
+        else
+            status = print_failure(error);
         json_decref(row);
     }
     return status;
@@ -199,19 +207,10 @@ void print_rows(const struct invocation *invocation, const struct column *column
 json_t *listing_selection(const struct invocation *invocation, const char *const *states,
                           struct error *error)
 {
-    const char *state = option_text(invocation, "state");
-    struct buf known = {0};
-    bool is_known = !state;
-    for (; *states; states++) {
-        is_known |= text_equal(state, *states);
-        buf_printf(&known, "%s%s", !known.length ? "" : states[1] ? ", " : " or ", *states);
-    }
-    if (!is_known)
-        error_format(error, ERROR_USAGE, "--state takes %s, and not '%s'", known.data, state);
-    buf_free(&known);
-    return is_known ? json_pack("{so so}", "job", json_text(option_text(invocation, "job")),
-                                "state", json_text(state))
-                    : NULL;
+    if (option_choice(invocation, "state", states, error) < 0)
+        return NULL;
+    return json_pack("{so so}", "job", json_text(option_text(invocation, "job")), "state",
+                     json_text(option_text(invocation, "state")));
 }
 
 int print_listing(struct invocation *invocation, const char *verb, json_t *body,

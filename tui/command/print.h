@@ -51,5 +51,9 @@ json_t *listing_selection(const struct invocation *invocation, const char *const
 int print_endings(struct invocation *invocation, const char *verb, const char *key,
                   struct error *error);
 
+/* After a failure with one of a command's arguments. If the others may still work, it prints the
+ * error and returns the exit status. Otherwise it returns -1. */
+int print_failure(const struct error *error);
+
 /* "raytop: TEXT". Line breaks are kept, and all else is made safe for a terminal. */
 void print_note(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -81,6 +81,15 @@ void console_close(struct pane *pane)
     console->redraw_ms = 0;
 }
 
+void console_close_any(struct console *console, const struct pane_ops *ops)
+{
+    struct pane *pane = console->top;
+    while (pane && pane->ops != ops)
+        pane = pane->below;
+    if (pane)
+        console_close(pane);
+}
+
 static void free_closed(struct console *console)
 {
     while (console->closed) {

@@ -100,6 +100,7 @@ struct subject pane_subject(const struct pane *pane);
 void pane_draw_popup(struct pane *pane, struct rect area, const char *title, int width,
                      void (*write)(struct pane *pane, struct sheet *sheet));
 void console_close(struct pane *pane);
+void console_close_any(struct console *console, const struct pane_ops *ops); /* of that kind */
 void console_show_view(struct console *console, enum action view);
 void console_use_session(struct console *console, struct session *session);
 

@@ -40,8 +40,6 @@ struct elements {
     const char *no_tail; /* what to say in its place */
 };
 
-static const struct pane_ops ops;
-
 static struct table *rows_of(const struct pane *pane)
 {
     return console_table(pane->console, TABLE_ELEMENTS);
@@ -336,18 +334,13 @@ static void release(struct pane *pane)
     free(elements->problem);
 }
 
-static const struct pane_ops ops = {
-    PANE_PAGE,         draw, hint, .on_action = on_action, .on_click = grid_click, .work = work,
-    .release = release};
-
 /* There is one table of elements, so there is one such pane. */
 void elements_open(struct console *console, struct subject job)
 {
-    struct pane *earlier = console->top;
-    while (earlier && earlier->ops != &ops)
-        earlier = earlier->below;
-    if (earlier)
-        console_close(earlier);
+    static const struct pane_ops ops = {
+        PANE_PAGE,         draw, hint, .on_action = on_action, .on_click = grid_click, .work = work,
+        .release = release};
+    console_close_any(console, &ops);
     struct elements *elements = console_push_about(console, &ops, sizeof *elements, job);
     elements->starts = json_pack("[i]", 0);
     table_set_filter(rows_of(&elements->pane), NULL);

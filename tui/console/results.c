@@ -27,8 +27,6 @@ struct results {
     char *notes;
 };
 
-static const struct pane_ops ops;
-
 char *results_summary(const struct console *console, const json_t *job, bool offers_list)
 {
     const json_t *results = json_object_get(job, "results");
@@ -252,18 +250,13 @@ static void release(struct pane *pane)
     free(results->notes);
 }
 
-static const struct pane_ops ops = {
-    PANE_PAGE,         draw, hint, .on_action = on_action, .on_click = grid_click, .work = work,
-    .release = release};
-
 /* There is one table of files, so there is one such pane. */
 void results_open(struct console *console, struct subject job)
 {
-    struct pane *earlier = console->top;
-    while (earlier && earlier->ops != &ops)
-        earlier = earlier->below;
-    if (earlier)
-        console_close(earlier);
+    static const struct pane_ops ops = {
+        PANE_PAGE,         draw, hint, .on_action = on_action, .on_click = grid_click, .work = work,
+        .release = release};
+    console_close_any(console, &ops);
     struct results *results = console_push_about(console, &ops, sizeof *results, job);
     empty_table(files_of(&results->pane));
 }

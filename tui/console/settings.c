@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/files.h"
+#include "lib/paths.h"
 #include "tui/console/input.h"
 
 /* The place of `word` among the `name` members of an array of structs, or -1. */
@@ -155,8 +156,8 @@ int settings_load(struct settings *settings, struct error *error)
 {
     *settings = (struct settings){0};
     keymap_init(&settings->keymap);
-    const char *config_home = getenv("XDG_CONFIG_HOME");
-    char *folder = path_expand(config_home && *config_home ? config_home : "~/.config", NULL);
+    const char *config_home = env_value("XDG_CONFIG_HOME");
+    char *folder = path_expand(config_home ? config_home : "~/.config", NULL);
     char *path = xasprintf("%s/raytop/console.conf", folder);
     struct buf text = {0};
     int result = file_exists(path) ? file_read(path, SETTINGS_MAX_BYTES, &text, error) : 0;
