@@ -9,7 +9,6 @@
 #include "lib/json.h"
 #include "lib/paths.h"
 #include "lib/spawn.h"
-#include "lib/text.h"
 
 #define POD_NAMESPACE_FILE "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 

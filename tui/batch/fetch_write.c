@@ -13,7 +13,6 @@
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/placing.h"
-#include "lib/text.h"
 
 struct writer {
     struct fetching *fetching;

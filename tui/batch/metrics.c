@@ -145,23 +145,18 @@ static void add_job(struct samples *samples, const json_t *job)
     }
 }
 
-/* A core of an earlier release has none. */
-static void add_jobs(struct samples *samples, struct invocation *invocation)
-{
-    json_t *jobs = invocation_call(invocation, "USE.RUNNING", NULL, &(struct error){0});
-    for (size_t i = 0; i < json_array_size(jobs); i++)
-        add_job(samples, json_array_get(jobs, i));
-    json_decref(jobs);
-}
-
 static int run(struct invocation *invocation, struct error *error)
 {
     json_t *status = invocation_call(invocation, "STATUS", NULL, error), *family, *value;
-    if (!status)
+    json_t *jobs = status ? invocation_call(invocation, "USE.RUNNING", NULL, error) : NULL;
+    if (!jobs) {
+        json_decref(status);
         return -1;
+    }
     struct samples samples = {json_get_text(status, "cluster", ""), json_object()};
     add_status(&samples, status);
-    add_jobs(&samples, invocation);
+    for (size_t i = 0; i < json_array_size(jobs); i++)
+        add_job(&samples, json_array_get(jobs, i));
     const char *name, *labels;
     json_object_foreach (samples.families, name, family) {
         printf("# HELP raytop_%s %s\n# TYPE raytop_%s gauge\n", name,
@@ -170,6 +165,7 @@ static int run(struct invocation *invocation, struct error *error)
             printf("raytop_%s{%s} %.15g\n", name, labels, json_number_value(value));
     }
     json_decref(samples.families);
+    json_decref(jobs);
     json_decref(status);
     return 0;
 }

@@ -12,7 +12,6 @@
 #include "core/protocol/node_name.h"
 #include "lib/clock.h"
 #include "lib/files.h"
-#include "lib/text.h"
 #include "tui/command/print.h"
 
 enum { READ_BYTES = 64 << 10, FRAMES_A_TURN = 16 };

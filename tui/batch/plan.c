@@ -5,7 +5,6 @@
 
 #include "config/machines.h"
 #include "core/model/planner/preview.h"
-#include "lib/text.h"
 #include "tui/batch/cluster_file.h"
 #include "tui/batch/placement.h"
 #include "tui/command/print.h"

@@ -1,7 +1,6 @@
 #include "tui/command/usage_columns.h"
 
 #include "lib/json.h"
-#include "lib/text.h"
 
 static void print_amount(struct buf *out, const json_t *row, const char *key)
 {

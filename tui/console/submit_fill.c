@@ -54,10 +54,10 @@ static void on_options(void *data, const json_t *answer, const struct error *err
     const json_t *options = json_object_get(answer, "options");
     submit->pane.holds_keys = child_is_running(&submit->child);
     console_redraw_within(submit->pane.console, 0);
-    if (!options) {
+    if (!answer) {
         free(submit->refusal);
-        submit->refusal = xasprintf("The fields from Output on could not be filled in: %s",
-                                    answer ? "the cluster runs an older raytop" : error->text);
+        submit->refusal =
+            xasprintf("The fields from Output on could not be filled in: %s", error->text);
         return;
     }
     char *directory = json_bytes(json_object_get(options, "chdir"));

@@ -26,7 +26,7 @@ const char *use_kind_title(enum use_kind kind)
     return kinds[kind].title;
 }
 
-enum style use_kind_style(enum use_kind kind)
+static enum style use_kind_style(enum use_kind kind)
 {
     return chart_style(kinds[kind].resource);
 }

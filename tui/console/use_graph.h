@@ -41,7 +41,6 @@ void use_graph_write_figures(const struct use_graph *graph, struct pen *pen, boo
 void use_graph_write_asked(const struct use_graph *graph, struct pen *pen);
 
 const char *use_kind_title(enum use_kind kind);
-enum style use_kind_style(enum use_kind kind);
 struct label use_kind_amount(enum use_kind kind, double value);
 
 /* A section of a job's details. */

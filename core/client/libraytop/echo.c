@@ -9,7 +9,6 @@
 #include "core/client/libraytop/handle.h"
 #include "lib/files.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 enum { GRACE_MS = 3000, STEP_MS = 10, LAST_OUTPUT_S = 5 };
 

@@ -20,7 +20,7 @@ int64_t total_get(const struct resources *total, const char *name)
     return resource_is_implicit(name) ? RESOURCE_UNIT : resources_get(total, name);
 }
 
-bool total_fits(const struct resources *total, const struct resources *shape)
+static bool total_fits(const struct resources *total, const struct resources *shape)
 {
     for (size_t i = 0; i < shape->count; i++)
         if (shape->items[i].amount > total_get(total, shape->items[i].name))

@@ -127,5 +127,5 @@ bool plan_fits_nowhere(const struct plan_cluster *cluster, const struct demand *
 /* The GPUs of a type that has had no node, by its machine's name or its resources; or NULL. */
 const struct gpu_models *plan_type_guess_gpus(const struct config *config,
                                               const struct plan_type *type);
-/* What the nodes cost an hour, of those that have a machine and a price. */
+/* What the node costs an hour; 0 unless it is ours, and has a machine and a price. */
 double plan_node_price(const struct plan_cluster *cluster, const struct plan_node *node);

@@ -129,9 +129,8 @@ bool type_is_listed(const struct plan_type *type);
 
 /* fit.c */
 bool resource_is_accelerator(const char *name);
-/* These two count the implicit resources, which no total lists. */
+/* It counts the implicit resources, which no total lists. */
 int64_t total_get(const struct resources *total, const char *name);
-bool total_fits(const struct resources *total, const struct resources *shape);
 bool part_outlasts_type(const struct demand_part *part, const struct plan_type *type);
 bool part_outlasts_node(const struct demand_part *part, const struct plan_cluster *cluster,
                         const struct plan_node *node);
