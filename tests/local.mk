@@ -74,19 +74,17 @@ tests_drivers_driver_LDADD = libraytop.so.0
 tests_drivers_driver_LDFLAGS = $(AM_LDFLAGS) $(DRIVER_LINK)
 tests_drivers_driver_SOURCES = tests/drivers/driver.c tests/drivers/driver.h
 tests_drivers_driver_SOURCES += tests/drivers/checks.c tests/drivers/functions.c
-tests_sim_test_ending_SOURCES = tests/sim/test_ending.c tests/sim/world.c tests/sim/world_check.c \
-	tests/sim/world_reasons.c tests/sim/world.h tests/sim/sched_check.c tests/sim/sched_check.h
-tests_sim_test_backlog_SOURCES = tests/sim/test_backlog.c tests/sim/sched_check.c tests/sim/sched_check.h
-tests_sim_test_placement_SOURCES = tests/sim/test_placement.c tests/sim/world.c \
-	tests/sim/world_check.c tests/sim/world_reasons.c tests/sim/world.h tests/sim/sched_check.c \
-	tests/sim/sched_check.h
-tests_sim_test_scaling_SOURCES = tests/sim/test_scaling.c tests/sim/world.c tests/sim/world_check.c \
-	tests/sim/world_reasons.c tests/sim/world.h tests/sim/sched_check.c tests/sim/sched_check.h
+sim_sources = tests/sim/sched_check.c tests/sim/sched_check.h tests/sim/seeds.h
+sim_world_sources = $(sim_sources) tests/sim/world.c tests/sim/world.h tests/sim/world_check.c \
+	tests/sim/world_crash.c tests/sim/world_reasons.c
+tests_sim_test_backlog_SOURCES = tests/sim/test_backlog.c $(sim_sources)
+tests_sim_test_ending_SOURCES = tests/sim/test_ending.c $(sim_world_sources)
+tests_sim_test_placement_SOURCES = tests/sim/test_placement.c $(sim_world_sources)
+tests_sim_test_scaling_SOURCES = tests/sim/test_scaling.c $(sim_world_sources)
 tests_sim_test_sharing_SOURCES = tests/sim/test_sharing.c tests/sim/lab.c tests/sim/lab.h \
-	tests/sim/lab_check.c tests/sim/lab_reasons.c tests/sim/sched_check.c tests/sim/sched_check.h
-tests_sim_test_starving_SOURCES = tests/sim/test_starving.c tests/sim/sched_check.c tests/sim/sched_check.h
-tests_sim_test_tasks_SOURCES = tests/sim/test_tasks.c tests/sim/stage.c tests/sim/stage.h \
-	tests/sim/sched_check.c tests/sim/sched_check.h
+	tests/sim/lab_check.c tests/sim/lab_reasons.c $(sim_sources)
+tests_sim_test_starving_SOURCES = tests/sim/test_starving.c $(sim_sources)
+tests_sim_test_tasks_SOURCES = tests/sim/test_tasks.c tests/sim/stage.c tests/sim/stage.h $(sim_sources)
 tests_unit_test_fleet_LDADD = $(raytopd_LDADD) $(CMOCKA_LIBS)
 tests_unit_test_fleet_SOURCES = tests/unit/test_fleet.c tests/unit/fleet_rig.c tests/unit/fleet_rig.h \
 	tests/unit/fake_host.c tests/unit/fake_host.h

@@ -9,6 +9,7 @@
 #include "core/model/scheduler/sharing.h"
 #include "lib/text.h"
 #include "tests/sim/sched_check.h"
+#include "tests/sim/seeds.h"
 
 #include <cmocka.h>
 
@@ -33,8 +34,7 @@ struct queue {
 
 static int64_t draw(struct queue *queue, int64_t below)
 {
-    queue->seed = queue->seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return (int64_t)((queue->seed >> 32) * (uint64_t)below >> 32);
+    return dice_draw(&queue->seed, below);
 }
 
 static void set_users(struct queue *queue, const char *users)
@@ -139,8 +139,7 @@ static struct queue *play(uint64_t seed, size_t crowd, void (*submit_one)(struct
 
 static void compare(void (*submit_one)(struct queue *queue))
 {
-    const char *count = getenv("SEEDS");
-    for (uint64_t seed = 1; seed <= (count ? strtoull(count, NULL, 10) : SEEDS); seed++) {
+    for (uint64_t seed = seeds_first(); seed < seeds_end(SEEDS); seed++) {
         struct queue *plain = play(seed, SIZE_MAX, submit_one);
         struct queue *shelved = play(seed, 16, submit_one);
         for (size_t i = 0; i < JOBS; i++)

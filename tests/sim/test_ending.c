@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tests/sim/seeds.h"
 #include "tests/sim/world.h"
 
 #include <cmocka.h>
@@ -181,11 +182,8 @@ static void play(void)
 
 static void random_work_that_fits_finishes_uncut_and_the_launches_end(void **state)
 {
-    const char *one = getenv("SEED"), *many = getenv("SEEDS");
-    unsigned first = one ? (unsigned)strtoul(one, NULL, 10) : 1;
-    unsigned count = one ? 1 : many ? (unsigned)strtoul(many, NULL, 10) : SEEDS;
-    for (seed = first; seed < first + count; seed++) {
-        if (seed > first)
+    for (seed = (unsigned)seeds_first(); seed < seeds_end(SEEDS); seed++) {
+        if (seed > seeds_first())
             world_close(&world);
         dice = seed;
         play();

@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "core/model/idle/idle.h"
+#include "tests/sim/seeds.h"
 
 #include <cmocka.h>
 
@@ -32,8 +33,7 @@ static int64_t seen[IDLE_DUE + 1], forgotten;
 
 static int64_t draw(struct world *world, int64_t below)
 {
-    world->random = world->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return (int64_t)((world->random >> 32) * (uint64_t)below >> 32);
+    return dice_draw(&world->random, below);
 }
 
 #define CHECK(world, condition)                                                                    \
@@ -184,14 +184,9 @@ static void play(uint64_t seed)
 
 static void it_is_due_neither_early_nor_late(void **state)
 {
-    const char *count = getenv("SEEDS"), *one = getenv("SEED");
-    if (one) {
-        play(strtoull(one, NULL, 10));
-        return;
-    }
-    for (uint64_t seed = 1; seed <= (count ? strtoull(count, NULL, 10) : SEEDS); seed++)
+    for (uint64_t seed = seeds_first(); seed < seeds_end(SEEDS); seed++)
         play(seed);
-    for (size_t i = 0; i <= IDLE_DUE && !count; i++)
+    for (size_t i = 0; i <= IDLE_DUE && !getenv("SEED") && !getenv("SEEDS"); i++)
         assert_true(seen[i] > 1000 && forgotten > 1000);
 }
 

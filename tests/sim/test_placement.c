@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "lib/text.h"
+#include "tests/sim/seeds.h"
 #include "tests/sim/world.h"
 
 #include <cmocka.h>
@@ -43,10 +44,7 @@ static int64_t grants_beside_outsiders;
 
 static int roll(int sides)
 {
-    dice += UINT64_C(0x9e3779b97f4a7c15);
-    uint64_t mixed = (dice ^ dice >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
-    return (int)((mixed ^ mixed >> 31) % (uint64_t)sides);
+    return dice_roll(&dice, sides);
 }
 
 static uint64_t suited_devices(int type, const struct world_job *job)
@@ -218,13 +216,10 @@ static void play(void)
 
 static void work_gets_what_it_asks_for_and_no_blocked_gpu(void **state)
 {
-    const char *only = getenv("SEED"), *count = getenv("SEEDS");
-    uint64_t first = only ? strtoull(only, NULL, 10) : 1;
-    uint64_t end = first + (count ? strtoull(count, NULL, 10) : only ? 1 : SEEDS);
-    for (playing = first; playing < end; playing++)
+    for (playing = seeds_first(); playing < seeds_end(SEEDS); playing++)
         play();
     playing = 0;
-    assert_true(only || grants_beside_outsiders > 0);
+    assert_true(getenv("SEED") || grants_beside_outsiders > 0);
 }
 
 static int name_the_seed(void **state)

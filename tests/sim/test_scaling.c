@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "tests/sim/seeds.h"
 #include "tests/sim/world.h"
 
 #include <cmocka.h>
@@ -259,10 +260,7 @@ static bool is_stormy;
 
 static int roll(int sides)
 {
-    dice += UINT64_C(0x9e3779b97f4a7c15);
-    uint64_t mixed = (dice ^ dice >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    mixed = (mixed ^ mixed >> 27) * UINT64_C(0x94d049bb133111eb);
-    return (int)((mixed ^ mixed >> 31) % (uint64_t)sides);
+    return dice_roll(&dice, sides);
 }
 
 static char *random_file(void)
@@ -431,10 +429,7 @@ static int name_the_seed(void **state)
 
 static void play_seeds(bool has_faults)
 {
-    const char *only = getenv("SEED"), *count = getenv("SEEDS");
-    uint64_t first = only ? strtoull(only, NULL, 10) : 1;
-    uint64_t end = first + (count ? strtoull(count, NULL, 10) : only ? 1 : SEEDS);
-    for (playing = first; playing < end; playing++)
+    for (playing = seeds_first(); playing < seeds_end(SEEDS); playing++)
         play(playing, has_faults);
 }
 

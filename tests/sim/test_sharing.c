@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "tests/sim/lab.h"
+#include "tests/sim/seeds.h"
 
 #include <cmocka.h>
 
@@ -88,10 +89,7 @@ static void live_a_while(int events)
 
 static void play_seeds(uint64_t usual, void (*play)(uint64_t seed))
 {
-    const char *only = getenv("SEED"), *count = getenv("SEEDS");
-    uint64_t first = only ? strtoull(only, NULL, 10) : 1;
-    uint64_t end = first + (count ? strtoull(count, NULL, 10) : only ? 1 : usual);
-    for (uint64_t seed = first; seed < end; seed++)
+    for (uint64_t seed = seeds_first(); seed < seeds_end(usual); seed++)
         play(seed);
 }
 

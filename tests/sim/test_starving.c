@@ -6,6 +6,7 @@
 
 #include "core/model/scheduler/sched.h"
 #include "tests/sim/sched_check.h"
+#include "tests/sim/seeds.h"
 
 #include <cmocka.h>
 
@@ -42,8 +43,7 @@ struct cluster {
 
 static int64_t draw(struct cluster *cluster, int64_t below)
 {
-    cluster->seed = cluster->seed * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return (int64_t)((cluster->seed >> 32) * (uint64_t)below >> 32);
+    return dice_draw(&cluster->seed, below);
 }
 
 static void on_grant(void *data, struct sched_grant *grant)
@@ -117,8 +117,7 @@ static void play(uint64_t seed)
 
 static void no_large_job_starves(void **state)
 {
-    const char *count = getenv("SEEDS");
-    for (uint64_t seed = 1; seed <= (count ? strtoull(count, NULL, 10) : SEEDS); seed++)
+    for (uint64_t seed = seeds_first(); seed < seeds_end(SEEDS); seed++)
         play(seed);
 }
 

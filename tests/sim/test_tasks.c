@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/model/scheduler/sharing.h"
+#include "tests/sim/seeds.h"
 #include "tests/sim/stage.h"
 
 #include <cmocka.h>
@@ -281,10 +282,7 @@ static int name_the_seed(void **state)
 
 static void play_seeds(bool is_gentle)
 {
-    const char *only = getenv("SEED"), *count = getenv("SEEDS");
-    uint64_t first = only ? strtoull(only, NULL, 10) : 1;
-    uint64_t end = first + (count ? strtoull(count, NULL, 10) : only ? 1 : SEEDS);
-    for (playing = first; playing < end; playing++)
+    for (playing = seeds_first(); playing < seeds_end(SEEDS); playing++)
         play(playing, is_gentle);
     playing = 0;
 }

@@ -13,7 +13,7 @@
 #include "core/model/scheduler/private.h"
 #include "tests/sim/sched_check.h"
 
-enum { MAX_ROUNDS_AT_ONCE = 8, IDLE_STORED_AFTER_MS = 1000 };
+enum { MAX_ROUNDS_AT_ONCE = 8 };
 
 struct resources world_amounts(const char *text)
 {
@@ -86,7 +86,7 @@ static void on_scope_freed(void *data, struct scope *scope)
 {
 }
 
-static struct sched_request request_of(struct world_job *job)
+struct sched_request world_request_of(struct world_job *job)
 {
     return (struct sched_request){.kind = SCHED_JOB,
                                   .shape = job->bundles[0],
@@ -97,11 +97,11 @@ static struct sched_request request_of(struct world_job *job)
                                   .data = job};
 }
 
-static void enter_job(struct world_job *job)
+void world_enter_job(struct world_job *job)
 {
     struct world *world = job->world;
     uint64_t number = (uint64_t)(job - world->jobs) + 1;
-    struct sched_request request = request_of(job);
+    struct sched_request request = world_request_of(job);
     job->owner = sched_owner_add(world->sched, job->name, "ann", 0, number);
     if (job->form == JOB_GROUP)
         job->group = group_create(
@@ -120,7 +120,7 @@ struct world_job *world_submit(struct world *world, const struct world_job *job)
     added->world = world;
     added->selector = placement_selector(&job->placement, NULL);
     snprintf(added->name, sizeof added->name, "job %d", (int)world->job_count);
-    enter_job(added);
+    world_enter_job(added);
     return added;
 }
 
@@ -167,7 +167,7 @@ void world_request(struct world *world, const char *shape, int64_t count, int64_
     world->request.ends_ms = world->now_ms + lasts_ms;
 }
 
-static void set_phase(struct world_node *node, enum plan_phase phase)
+void world_set_phase(struct world_node *node, enum plan_phase phase)
 {
     node->phase = phase;
     if (node->ledger)
@@ -176,7 +176,7 @@ static void set_phase(struct world_node *node, enum plan_phase phase)
 
 void world_lose(struct world *world, struct world_node *node, int64_t back_after_ms)
 {
-    set_phase(node, PLAN_LOST);
+    world_set_phase(node, PLAN_LOST);
     node->comes_back = back_after_ms < WORLD_GRACE_MS;
     node->due_ms = world->now_ms + MIN(back_after_ms, WORLD_GRACE_MS);
 }
@@ -197,7 +197,7 @@ void world_block(struct world *world, struct world_node *node, uint64_t gpus)
 
 void world_drain(struct world_node *node)
 {
-    set_phase(node, PLAN_LEAVING);
+    world_set_phase(node, PLAN_LEAVING);
 }
 
 void world_forgive(struct world *world)
@@ -272,7 +272,7 @@ static void fall_due(struct world *world, struct world_node *node)
     }
     if (is_launch || !node->ledger)
         node->used_ms = world->now_ms;
-    set_phase(node, node->ledger ? PLAN_UP : PLAN_FAILED);
+    world_set_phase(node, node->ledger ? PLAN_UP : PLAN_FAILED);
 }
 
 static int by_launch(const void *left, const void *right)
@@ -436,7 +436,7 @@ static int64_t next_event_ms(const struct world *world)
     return world->request.ends_ms > world->now_ms ? MIN(next_ms, world->request.ends_ms) : next_ms;
 }
 
-static void pass_time(struct world *world)
+void world_pass_time(struct world *world)
 {
     for (size_t i = world->run_count; i-- > 0;) {
         if (world->runs[i].ends_ms <= world->now_ms) {
@@ -467,104 +467,18 @@ void world_run(struct world *world, int64_t for_ms)
     int64_t until_ms = world->now_ms + for_ms;
     for (world_settle(world); next_event_ms(world) <= until_ms; world_settle(world)) {
         world->now_ms = next_event_ms(world);
-        pass_time(world);
+        world_pass_time(world);
     }
     world->now_ms = until_ms;
 }
 
-static void start_core(struct world *world)
+void world_start_core(struct world *world)
 {
     static const struct graph_handlers handlers = {.on_group_changed = on_group_changed,
                                                    .on_scope_freed = on_scope_freed};
     world->sched = sched_new(LENDING_AWAITED);
     sched_set_users(world->sched, world->config);
     world->graph = graph_new(world->sched, &handlers, world);
-}
-
-static bool has_stored_idle_clock(const struct world *world, const struct world_node *node)
-{
-    return node->phase != PLAN_STARTING && !node->is_awaited && !world_is_busy(world, node) &&
-           world->now_ms - node->used_ms >= IDLE_STORED_AFTER_MS;
-}
-
-/* Grace periods are not stored, so they begin again. */
-static void restore_node(struct world *world, struct world_node *node)
-{
-    if (node->ledger) {
-        node->ledger = sched_node_add(world->sched, &world->types[node->type].resources, node);
-        world_block(world, node, node->blocked);
-        sched_node_set_end(node->ledger, node->life.stop_ms);
-        set_phase(node, node->phase);
-    }
-    if (node->phase == PLAN_LOST && !node->comes_back)
-        node->due_ms = world->now_ms + WORLD_GRACE_MS;
-    else if (node->due_ms)
-        node->due_ms = MAX(node->due_ms, world->now_ms);
-    node->is_awaited = false;
-}
-
-static void adopt_run(struct world *world, struct world_run *run, uint64_t gpus)
-{
-    struct sched_request request = request_of(run->job);
-    run->grant = sched_grant_adopt(run->job->owner, run->node->ledger, &request, gpus,
-                                   run->ends_ms - run->job->lasts_ms);
-    run->ends_ms = MAX(run->ends_ms, world->now_ms);
-    if (sched_grant_gpus(run->grant) != gpus)
-        world_fail(world, "an adopted run has other GPUs than it had");
-}
-
-/* Frees the scheduler, and leaves the world's own books as they were. */
-static void stop_core(struct world *world, uint64_t *gpus, struct resources *unused)
-{
-    for (struct world_job *job = world->jobs; job < world->jobs + world->job_count; job++)
-        if (job->group)
-            sched_owner_remove(job->owner);
-    for (size_t i = 0; i < WORLD_MAX_NODES; i++)
-        if (world->nodes[i].ledger)
-            unused[i] = sched_node_room(world->nodes[i].ledger)->free;
-    for (size_t i = 0; i < world->run_count; i++) {
-        gpus[i] = sched_grant_gpus(world->runs[i].grant);
-        sched_grant_release(world->runs[i].grant);
-    }
-    for (struct world_job *job = world->jobs; job < world->jobs + world->job_count; job++) {
-        if (job->owner && !job->group) {
-            sched_work_remove(job->work);
-            sched_owner_remove(job->owner);
-        }
-        job->ends_ms = 0;
-    }
-    for (size_t i = 0; i < WORLD_MAX_NODES; i++)
-        if (world->nodes[i].ledger)
-            sched_node_remove(world->nodes[i].ledger);
-    graph_free(world->graph);
-    sched_free(world->sched);
-}
-
-void world_crash(struct world *world, int64_t down_ms)
-{
-    static uint64_t gpus[WORLD_MAX_RUNS];
-    static struct resources unused[WORLD_MAX_NODES];
-    for (size_t i = 0; i < WORLD_MAX_NODES; i++)
-        if (!has_stored_idle_clock(world, &world->nodes[i]))
-            world->nodes[i].used_ms = world->now_ms + down_ms;
-    stop_core(world, gpus, unused);
-    world->now_ms += down_ms;
-    start_core(world);
-    for (struct plan_type *type = world->types; type < world->types + WORLD_MAX_TYPES; type++)
-        if (!type->failures.setups) /* only failed setups are stored */
-            launch_failures_clear(&type->failures);
-    for (size_t i = 0; i < WORLD_MAX_NODES; i++)
-        restore_node(world, &world->nodes[i]);
-    for (size_t i = 0; i < world->job_count; i++)
-        if (world->jobs[i].owner)
-            enter_job(&world->jobs[i]);
-    for (size_t i = 0; i < world->run_count; i++)
-        adopt_run(world, &world->runs[i], gpus[i]);
-    for (size_t i = 0; i < WORLD_MAX_NODES; i++)
-        if (world->nodes[i].ledger &&
-            !resources_equal(&unused[i], &sched_node_room(world->nodes[i].ledger)->free))
-            world_fail(world, "a node has other room than before the crash");
-    pass_time(world);
 }
 
 void world_open(struct world *world, const char *yaml)
@@ -579,7 +493,7 @@ void world_open(struct world *world, const char *yaml)
     config_report_free(&report);
     assert_true(world->config->type_count <= WORLD_MAX_TYPES);
     world->now_ms = WORLD_START_MS;
-    start_core(world);
+    world_start_core(world);
     for (size_t i = 0; i < world->config->type_count; i++)
         world->types[i] = (struct plan_type){.config = &world->config->types[i],
                                              .resources = world->config->types[i].resources,

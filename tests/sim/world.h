@@ -133,6 +133,13 @@ int world_type(const struct world *world, const char *name);
 int world_count(const struct world *world, int type, enum plan_phase phase);
 bool world_is_busy(const struct world *world, const struct world_node *node);
 
+/* world.c, for world_crash.c */
+struct sched_request world_request_of(struct world_job *job);
+void world_enter_job(struct world_job *job);
+void world_set_phase(struct world_node *node, enum plan_phase phase);
+void world_pass_time(struct world *world);
+void world_start_core(struct world *world);
+
 /* world_check.c */
 void world_fail(const struct world *world, const char *fault); /* prints the world first */
 void check_plan(const struct world *world);                    /* before it is carried out */
