@@ -98,6 +98,20 @@ def test_the_elements_of_a_range_are_told_apart_to_the_byte(cluster):
     assert "its elements are 10-1208:2" in cluster.batch("logs", f"{job}.11", status=1).stderr
 
 
+def test_an_element_that_waits_behind_a_cancelled_one_is_followed_to_its_end(cluster):
+    job = cluster.submit("echo $RAYTOP_ARRAY_INDEX", "--array", "0-2", "--hold")
+    cluster.batch("cancel", f"{job}.2")
+    with Client(cluster) as client:
+        client.socket.sendall(encode("LOGS", {"job": f"{job}.1", "follow": True, "tail": 0,
+                                              "until_index_ends": True}))
+        client.read()  # says where the tail starts
+        cluster.batch("release", job)
+        printed = b""
+        while isinstance(message := client.read(), list):
+            printed += message[2]
+    assert printed == b"1\n"
+
+
 def test_ranks_and_retries_have_their_own_logs(cluster):
     gang = run(cluster, "echo rank $RAYTOP_RANK; echo error $RAYTOP_RANK >&2", "--gang", "3")
     assert logs(cluster, f"{gang}.2") == "rank 2\nerror 2\n"

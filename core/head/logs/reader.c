@@ -102,6 +102,11 @@ static bool has_element_ended(const struct job *job, int64_t element)
     for (size_t i = 0; i < job->progress->retry_count; i++)
         if (job->progress->retries[i].element == element)
             return false;
+    for (size_t i = 0; i < job->progress->returned_count; i++) {
+        const struct job_span *span = &job->progress->returned[i];
+        if (element >= span->first && element < span->first + span->count)
+            return false;
+    }
     return element < job->progress->started;
 }
 
