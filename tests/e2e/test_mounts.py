@@ -73,6 +73,12 @@ def test_a_nodes_change_outlasts_a_reboot_a_rejoin_and_down_until_the_source_cha
     wait_until(lambda: texts(worker.home / "app/code") == ["third"])
     assert texts(worker.home / "app/state") == ["again"]
 
+    # A mount that cannot be read on the head does not go back to what `up` sent.
+    (head.home / "app").rename(head.home / "moved")
+    (head.home / "made").write_text("third")
+    wait_until(lambda: texts(worker.home / "made") == ["third"])
+    assert texts(worker.home / "app/code") == ["third"]
+
 
 def test_another_clusters_mount_at_the_same_path_is_not_taken_for_the_nodes_work(raytop, there):
     raytop.write("app/code", "ours")

@@ -27,18 +27,28 @@ bool syncer_is_needed(const struct config *config)
            (config->file_mounts_sync_continuously && config->file_mount_count);
 }
 
+/* A path that could not be read this time keeps its last tree. Without one, the worker would be
+ * given what `up` sent, which may be much older. */
+static json_t *trees_for(const struct syncer *syncer, const struct fleet_member *member)
+{
+    json_t *trees = json_copy(syncer->trees);
+    json_object_update_missing(trees, member->collected);
+    return trees;
+}
+
 static void hand_out(struct syncer *syncer)
 {
     const struct core *core = syncer->fleet->core;
     bool is_continuous = core->config->file_mounts_sync_continuously;
     MEMBERS_EACH (member, syncer->fleet) {
-        bool is_stale =
-            is_continuous && member->is_settled && !json_equal(member->collected, syncer->trees);
-        if (member->node->is_head || !(is_stale || (!member->collected && member->waits_for_head)))
+        bool is_first = !member->collected && member->waits_for_head;
+        if (member->node->is_head || !(is_first || (is_continuous && member->is_settled)))
             continue;
+        json_t *trees = trees_for(syncer, member);
+        if (!json_equal(trees, member->collected))
+            member_wake(member);
         json_decref(member->collected);
-        member->collected = json_incref(syncer->trees);
-        member_wake(member);
+        member->collected = trees;
     }
     int64_t rest_ms = (clock_monotonic_ms() - syncer->started_ms) * REST_FACTOR;
     syncer_reset(syncer);
