@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -33,7 +34,7 @@ struct log_syncer *log_syncer_open(uv_loop_t *loop)
     return syncer;
 }
 
-/* Every LANES-th path of a batch, from `first`. */
+/* Every LANES-th path of a batch, from `first`. They are sorted, so repeats are neighbours. */
 struct lane {
     const struct strv *paths;
     size_t first;
@@ -46,6 +47,8 @@ static void *sync_lane(void *data)
 {
     struct lane *lane = data;
     for (size_t i = lane->first; i < lane->paths->count; i += LANES) {
+        if (i && strcmp(lane->paths->items[i], lane->paths->items[i - 1]) == 0)
+            continue;
         int fd = open(lane->paths->items[i], O_RDONLY | O_CLOEXEC);
         /* Some file systems cannot sync a folder. */
         if (fd < 0 ? errno != ENOENT : fdatasync(fd) < 0 && errno != EINVAL)
@@ -62,6 +65,7 @@ static int sync_files(void *data, struct error *error)
     struct log_sync_batch *batch = data;
     int result = 0;
     struct lane lanes[LANES];
+    strv_sort(&batch->paths);
     for (size_t i = 0; i < LANES; i++) {
         lanes[i] = (struct lane){.paths = &batch->paths, .first = i};
         lanes[i].has_thread =
@@ -119,9 +123,7 @@ void log_sync_start(struct log_syncer *syncer, struct log_sync *sync, const stru
         batch = syncer->next_batch = xcalloc(1, sizeof *batch);
         batch->syncer = syncer;
     }
-    for (size_t i = 0; i < paths->count; i++)
-        if (!strv_has(&batch->paths, paths->items[i]))
-            strv_add(&batch->paths, paths->items[i]);
+    strv_extend(&batch->paths, paths);
     *sync = (struct log_sync){.done = done, .data = data, .batch = batch};
     DL_APPEND(batch->waits, sync);
     start_next_batch(syncer);

@@ -116,20 +116,32 @@ void ray_traffic_review(struct ray *ray, struct node *node, int64_t wanted_ms,
         review->work = "requests to Serve under way";
 }
 
+/* An object whose keys are Ray's ids of the nodes. The caller owns it. */
+static json_t *nodes_with_replicas(const struct ray *ray)
+{
+    json_t *nodes = json_object();
+    RAY_EACH (ray_actor, actor, ray_cache_list(&ray->cache, FEED_ACTORS))
+        if (ray_is_replica(actor))
+            json_set_bool(nodes, actor->node, true);
+    return nodes;
+}
+
 void ray_traffic_watch(struct ray *ray)
 {
     int64_t now_ms = clock_now_ms();
+    json_t *serving = nodes_with_replicas(ray);
     for (struct node *node = ray->core->state.nodes; node; node = node->hh.next) {
         if (node->is_head || node->is_external || node->state != NODE_HEALTHY)
             continue;
         struct ray_node_info *info = ray_node_info_of(node);
         if (!info->is_held || info->traffic.call || now_ms - info->traffic.asked_ms < PERIOD_MS)
             continue;
-        if (has_replica(ray, node))
+        if (json_get_bool(serving, ray_node_id(node)))
             ask(ray, node);
         else
             ray_traffic_forget(&info->traffic);
     }
+    json_decref(serving);
 }
 
 int64_t ray_traffic_quiet_since_ms(struct node *node)
