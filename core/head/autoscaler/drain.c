@@ -166,7 +166,7 @@ static int read_order(struct core *core, const json_t *body, struct drain_order 
                       struct error *error)
 {
     const char *reason = json_get_text(body, "reason", "");
-    *order = (struct drain_order){.by = json_get_text(body, "user", "somebody"),
+    *order = (struct drain_order){.by = request_by(body),
                                   .reason = *reason ? reason : NULL,
                                   .undoes = json_get_bool(body, "undo")};
     if (strlen(reason) > MAX_TEXT_BYTES || !text_is_clean(reason))

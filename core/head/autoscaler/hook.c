@@ -7,6 +7,7 @@
 #include "core/head/autoscaler/private.h"
 #include "core/head/server/helpers.h"
 #include "core/protocol/hook_script.h"
+#include "lib/spawn.h"
 #include "lib/text.h"
 #include "providers/provider.h"
 
@@ -14,7 +15,7 @@
 #define WARNING_KEY "scaler/hook"
 #define WARNING_CODE "on_event_failed"
 
-enum { PATIENCE_MS = 60000, MAX_OUTPUT_BYTES = 500, NOT_FOUND = 127 };
+enum { PATIENCE_MS = 60000, MAX_OUTPUT_BYTES = 500 };
 
 struct hook {
     struct core *core;
@@ -68,7 +69,7 @@ static void on_done(void *data, const struct helper_result *result)
 {
     struct hook *hook = data;
     const char *mend =
-        result->exit_code == NOT_FOUND ? " (file_mounts can put a script on the head)" : "";
+        result->exit_code == STATUS_NOT_FOUND ? " (file_mounts can put a script on the head)" : "";
     char *problem = result->error ? xasprintf("could not be run: %s", result->error->text)
                     : result->exit_code
                         ? xasprintf("exited with status %d%s", result->exit_code, mend)

@@ -190,7 +190,7 @@ void waste_serve_release(void *data, struct request *request)
     struct autoscaler *autoscaler = data;
     const char *name = json_get_text(request->body, "holder", "");
     struct error error;
-    if (release(autoscaler, name, json_get_text(request->body, "user", "somebody"), &error) < 0) {
+    if (release(autoscaler, name, request_by(request->body), &error) < 0) {
         request_fail(request, &error);
         return;
     }

@@ -153,7 +153,7 @@ static void answer(void *data, struct request *request)
     }
     if (edit->changed)
         core_event(request->core, EVENT_INFO, "access", NULL, NULL, "%s %s %s",
-                   json_get_text(request->body, "user", "someone"),
+                   request_by(request->body),
                    edit->kind == EDIT_ADD ? "gave access to" : "took access from", edit->changed);
     request_reply(request, result);
 }

@@ -19,7 +19,7 @@ struct lifetime ending_of(const struct fleet_member *member)
     return lifetime_of(member->arrived_ms, member->machine.ends_ms);
 }
 
-static int64_t own_span_ms(const struct fleet *fleet, const struct config_node_type *type)
+int64_t fleet_type_span_ms(const struct fleet *fleet, const struct config_node_type *type)
 {
     struct provider *provider = fleet->provider;
     const json_t *last = json_object_get(fleet->lifetimes, type->name);
@@ -31,12 +31,8 @@ static int64_t own_span_ms(const struct fleet *fleet, const struct config_node_t
 
 int64_t fleet_head_span_ms(const struct fleet *fleet)
 {
-    return lent_head_is_wanted(fleet) ? own_span_ms(fleet, fleet->core->config->head_type) : 0;
-}
-
-int64_t fleet_type_span_ms(const struct fleet *fleet, const struct config_node_type *type)
-{
-    return own_span_ms(fleet, type);
+    return lent_head_is_wanted(fleet) ? fleet_type_span_ms(fleet, fleet->core->config->head_type)
+                                      : 0;
 }
 
 /* A worker's wait for the head is not what the next one will meet. */
@@ -73,9 +69,10 @@ void ending_stop_jobs(const struct fleet_member *member, struct node *node)
     const struct config_node_type *type = member_type(member, member->fleet->core->config);
     char *text =
         xasprintf("before the end of %s's machine (%s)", member->node->name, member->machine.id);
-    queue_expire(node, &(struct expiry){.text = text,
-                                        .grace_ms = ending_of(member).grace_ms,
-                                        .span_ms = type ? own_span_ms(member->fleet, type) : 0});
+    queue_expire(node,
+                 &(struct expiry){.text = text,
+                                  .grace_ms = ending_of(member).grace_ms,
+                                  .span_ms = type ? fleet_type_span_ms(member->fleet, type) : 0});
     free(text);
 }
 

@@ -21,6 +21,14 @@ struct fleet_member *fleet_head(const struct fleet *fleet)
     return head ? head->fleet : NULL;
 }
 
+bool fleet_has_machine(const struct fleet *fleet, const char *id)
+{
+    MEMBERS_EACH (member, fleet)
+        if (text_equal(member->machine.id, id) || text_equal(member->wanted, id))
+            return true;
+    return false;
+}
+
 void fleet_changed(struct fleet *fleet)
 {
     core_wake(fleet->core);

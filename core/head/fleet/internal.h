@@ -131,6 +131,7 @@ struct fleet_member {
 
 /* fleet.c */
 struct fleet_member *fleet_head(const struct fleet *fleet);
+bool fleet_has_machine(const struct fleet *fleet, const char *id); /* a node is it, or is to be */
 /* Something that the autoscaler, `up` or `down` may be waiting for has changed. */
 void fleet_changed(struct fleet *fleet);
 void fleet_hold_minimums(struct fleet *fleet, bool holds);

@@ -43,11 +43,9 @@ static void end_if_stray(struct fleet *fleet, const struct machine *machine)
 static void delete_if_empty(void *data, const struct machine *machine)
 {
     struct fleet *fleet = data;
-    if (stopped_has(fleet->stopped, machine->id) || removal_has(fleet, machine->id))
+    if (stopped_has(fleet->stopped, machine->id) || removal_has(fleet, machine->id) ||
+        fleet_has_machine(fleet, machine->id))
         return;
-    MEMBERS_EACH (member, fleet)
-        if (text_equal(member->machine.id, machine->id) || text_equal(member->wanted, machine->id))
-            return;
     core_event(fleet->core, EVENT_INFO, "machine_ended", NULL, NULL,
                "the stopped machine %s no longer matches the cluster's file, so it is deleted",
                machine->id);

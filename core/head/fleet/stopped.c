@@ -63,14 +63,6 @@ const char *stopped_launch_key(const struct stopped *stopped, const char *id)
     return json_get_text(json_object_get(stopped->entries, id), "order", NULL);
 }
 
-static bool is_a_node(const struct stopped *stopped, const char *id)
-{
-    MEMBERS_EACH (member, stopped->fleet)
-        if (text_equal(member->machine.id, id) || text_equal(member->wanted, id))
-            return true;
-    return false;
-}
-
 static void end_machine(struct stopped *stopped, const char *id)
 {
     struct machine machine;
@@ -136,7 +128,7 @@ static void review(void *data)
     const char *id;
     void *next;
     json_object_foreach_safe (stopped->entries, next, id, entry) {
-        bool is_node = is_a_node(stopped, id);
+        bool is_node = fleet_has_machine(stopped->fleet, id);
         if (is_node)
             json_object_del(stopped->recalled, id);
         if (is_node && !json_object_get(held, id))

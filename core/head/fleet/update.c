@@ -269,9 +269,7 @@ static void run_up(void *data, struct request *request)
         request_reply(request, json_pack("{sO}", "jobs", jobs));
     } else if (cluster_spec_equal(&spec, &request->core->spec)) {
         /* The autoscaler forgets its back-off for an `up` with nothing new in it too. */
-        for (struct core_observer *each = request->core->observers; each; each = each->next)
-            if (each->on_config)
-                each->on_config(each->data);
+        core_tell_config(request->core);
         request_reply(request, apply(update->fleet, &options));
     } else {
         save(update, request, &spec);

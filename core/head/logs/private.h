@@ -1,4 +1,4 @@
-/* What logs.c, source.c and reader.c share. Nothing else includes this. */
+/* What logs.c, source.c, reader.c and excerpt.c share. Nothing else includes this. */
 #pragma once
 
 #include "core/head/logs/file.h"

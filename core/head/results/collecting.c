@@ -361,7 +361,7 @@ static void prepare(struct folder *folder)
 {
     const struct job *job = folder->owner->job;
     json_t *order = folder_order(folder);
-    const json_t *failures = json_object_get(json_object_get(job->notes, NOTE_RESULTS), "failures");
+    const json_t *failures = json_object_get(results_noted(job), "failures");
     bool restores = false;
     for (struct results_wait *wait = folder->waits; wait; wait = wait->next) {
         wait->is_served = true;

@@ -198,8 +198,7 @@ static void load(struct results *results, const json_t *record)
     folder->is_dirty = !folder->is_whole && !is_home;
     folder->has_failure = folder->is_urgent =
         folder->node &&
-        json_object_get(json_object_get(json_object_get(job->notes, NOTE_RESULTS), "failures"),
-                        folder->origin);
+        json_object_get(json_object_get(results_noted(job), "failures"), folder->origin);
     folder->had_order = true;
     folder->sending_since_ms = 1;
     if (!folder->is_dirty && !folder->is_doomed)
@@ -220,6 +219,11 @@ void folders_load(struct results *results)
 bool folder_is_pending(const struct folder *folder)
 {
     return !folder->is_doomed && (folder->is_dirty || folder->order == ORDER_COLLECT);
+}
+
+bool folder_is_at_stake(const struct folder *folder)
+{
+    return folder_is_pending(folder) || (folder->users && !folder->is_leaving);
 }
 
 bool folder_is_reachable(const struct folder *folder)
@@ -307,7 +311,7 @@ json_t *results_held(const struct results *results)
     json_t *held = json_object();
     for (const struct job_results *owner = results->jobs; owner; owner = owner->next) {
         for (const struct folder *each = owner->folders; each; each = each->next) {
-            if (!each->machine || !(folder_is_pending(each) || (each->users && !each->is_leaving)))
+            if (!each->machine || !folder_is_at_stake(each))
                 continue;
             json_t *entry = held_add(held, each->machine, owner->job->id);
             if (!folder_is_superseded(each))

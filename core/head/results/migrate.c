@@ -99,7 +99,7 @@ void migrate_outputs(struct results *results, struct job *job)
 {
     json_t *trees = json_object_get(job->notes, NOTE_OUTPUTS);
     bool is_whole = true;
-    if (!trees || json_get_bool(json_object_get(job->notes, NOTE_RESULTS), "deleted"))
+    if (!trees || json_get_bool(results_noted(job), "deleted"))
         return;
     bool is_done = convert_all(results->core, job, trees, &is_whole);
     review_now(results, job);

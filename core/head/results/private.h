@@ -101,6 +101,12 @@ static inline struct core *core_of(const struct folder *folder)
     return folder->owner->results->core;
 }
 
+/* NULL if the job has no such note. */
+static inline json_t *results_noted(const struct job *job)
+{
+    return json_object_get(job->notes, NOTE_RESULTS);
+}
+
 static inline struct folder *folders_of(const struct job *job)
 {
     return job->results ? job->results->folders : NULL;
@@ -124,8 +130,9 @@ void folders_join_node(struct results *results, struct node *node);
 json_t *folder_facts(const struct folder *folder); /* of the version that it is making */
 bool folder_has_file(const struct folder *folder, json_t *facts, const char *kind);
 void folder_begin_layer(struct folder *folder, int attempt, int layer);
-bool folder_is_pending(const struct folder *folder); /* the head may lack something of it */
-bool folder_is_stuck(const struct folder *folder);   /* and waiting is no help */
+bool folder_is_pending(const struct folder *folder);  /* the head may lack something of it */
+bool folder_is_stuck(const struct folder *folder);    /* and waiting is no help */
+bool folder_is_at_stake(const struct folder *folder); /* pending, or still being written in */
 bool folder_is_reachable(const struct folder *folder);
 bool folder_is_in_home(const struct folder *folder); /* a copy of the job's folder, but not Ray's */
 struct node *folder_reader(const struct folder *folder); /* whose agent takes its orders; or NULL */

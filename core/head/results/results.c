@@ -65,7 +65,7 @@ static bool has_something_to_resume(const struct job *job)
     for (const struct folder *each = job->results->folders; each; each = each->next)
         if (each->kept_layer || (folder_is_stuck(each) && each->node))
             return true;
-    return json_object_get(json_object_get(job->notes, NOTE_RESULTS), "files");
+    return json_object_get(results_noted(job), "files");
 }
 
 /* A retry does not wait for results that cannot be read, since that may be for ever. On their own
@@ -139,7 +139,7 @@ static void set_aside_namesake(const struct core *core, const struct job *job)
 
 static bool has_failed_elsewhere(const struct job *job, const struct node *node)
 {
-    const json_t *failures = json_object_get(json_object_get(job->notes, NOTE_RESULTS), "failures");
+    const json_t *failures = json_object_get(results_noted(job), "failures");
     return json_object_size(failures) > (json_object_get(failures, node->id) ? 1 : 0);
 }
 
@@ -301,11 +301,6 @@ enum results_safety results_secure_node(struct node *node, struct why *why)
     return copying ? RESULTS_COPYING : stuck ? RESULTS_STUCK : RESULTS_SAFE;
 }
 
-int64_t results_stored_bytes(const struct job *job)
-{
-    return json_get_int(json_object_get(job->notes, NOTE_RESULTS), "stored", 0);
-}
-
 void results_hasten_node(struct node *node)
 {
     for (struct folder *folder = node->folders; folder; folder = folder->node_next)
@@ -330,8 +325,7 @@ void results_restart_node(struct node *node)
 void results_jobs_on(const struct node *node, struct strv *jobs)
 {
     for (const struct folder *folder = node->folders; folder; folder = folder->node_next)
-        if ((folder_is_pending(folder) || (folder->users && !folder->is_leaving)) &&
-            !strv_has(jobs, folder->owner->job->id))
+        if (folder_is_at_stake(folder) && !strv_has(jobs, folder->owner->job->id))
             strv_add(jobs, folder->owner->job->id);
 }
 

@@ -99,7 +99,7 @@ static void take_tally(struct results *results, struct job *job, json_t *tally,
         log_line("the results of job %s cannot be counted: %s", job->id, error->text);
         return;
     }
-    if (json_get_bool(json_object_get(job->notes, NOTE_RESULTS), "deleted"))
+    if (json_get_bool(results_noted(job), "deleted"))
         return;
     room_set_stored(results, job, json_get_int(tally, "stored", 0));
     json_object_update(results_notes(job), tally);

@@ -35,15 +35,15 @@ static void watch_disk(void *data)
         core_clear_warning(results->core, "results/room");
 }
 
-static int64_t room_stored(const struct job *job)
+int64_t results_stored_bytes(const struct job *job)
 {
-    const json_t *notes = json_object_get(job->notes, NOTE_RESULTS);
+    const json_t *notes = results_noted(job);
     return json_get_bool(notes, "gone") ? 0 : json_get_int(notes, "stored", 0);
 }
 
 void room_set_stored(struct results *results, struct job *job, int64_t bytes)
 {
-    results->stored_bytes += bytes - room_stored(job);
+    results->stored_bytes += bytes - results_stored_bytes(job);
     json_set_int(results_notes(job), "stored", bytes);
     json_object_del(results_notes(job), "gone");
 }
@@ -112,7 +112,7 @@ static void leave_mark(const char *folder)
 static void doom(struct results *results, struct job *job, struct strv *paths)
 {
     struct core *core = results->core;
-    if (!job->results && !json_object_get(job->notes, NOTE_RESULTS))
+    if (!job->results && !results_noted(job))
         return;
     for (struct folder *each = folders_of(job); each; each = each->next) {
         if (each->is_doomed)
@@ -150,7 +150,7 @@ bool results_delete(struct results *results, struct job *job)
     if (is_in_use(job))
         return false;
     struct strv paths = {0};
-    if (!json_get_bool(json_object_get(job->notes, NOTE_RESULTS), "deleted"))
+    if (!json_get_bool(results_noted(job), "deleted"))
         doom(results, job, &paths);
     remove_soon(results->core, &paths);
     for (const struct folder *each = folders_of(job); each; each = each->next)
@@ -166,7 +166,7 @@ static void find_missing(struct core *core, const struct strv *names)
     for (size_t i = 0; i < names->count; i++)
         json_object_set_new_nocheck(present, names->items[i], json_true());
     for (struct job *job = core->state.jobs; job; job = job->hh.next) {
-        json_t *notes = json_object_get(job->notes, NOTE_RESULTS);
+        json_t *notes = results_noted(job);
         json_object_del(notes, "gone");
         if (json_get_int(notes, "files", 0) && !json_object_get(present, job->id) && !job->results)
             json_set_bool(notes, "gone", true);
@@ -204,7 +204,7 @@ void room_open(struct results *results)
     take_stock(results);
     results->stored_bytes = 0;
     for (const struct job *job = results->core->state.jobs; job; job = job->hh.next)
-        results->stored_bytes += room_stored(job);
+        results->stored_bytes += results_stored_bytes(job);
     results->watch = timer_new(results->core->loop, watch_disk, results);
     if (!results->core->is_archive)
         timer_repeat(results->watch, WATCH_MS);
@@ -216,7 +216,7 @@ static json_t *make_row(const struct core *core, const struct job *job)
     if (job->state == JOB_PENDING && !job->started_ms && !job->attempt)
         return NULL; /* without asking the disk, since a queue may be very long */
     const json_t *shown = json_object_get(job->shown, "results");
-    int64_t stored = room_stored(job);
+    int64_t stored = results_stored_bytes(job);
     int64_t log = logs_job_bytes(core->logs, job) + measure_series_bytes(core, job);
     if (!stored && !log && !text_equal(json_get_text(shown, "state", NULL), "held"))
         return NULL;
@@ -290,8 +290,7 @@ static void serve_clean(void *data, struct request *request)
     if (deletes && json_array_size(rows) && !core->is_archive)
         core_event(core, EVENT_INFO, "cleaned", NULL,
                    ids.count == 1 ? state_job(&core->state, ids.items[0]) : NULL,
-                   "%s deleted the results and log%s of job %s%s",
-                   json_get_text(request->body, "user", "somebody"),
+                   "%s deleted the results and log%s of job %s%s", request_by(request->body),
                    text_plural((int64_t)ids.count), ids.items[0],
                    ids.count > 1 ? " and others" : "");
     deletion->blobs = json_object_get(request->body, "jobs") ? NULL : transfers_folder(core);

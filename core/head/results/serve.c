@@ -90,7 +90,7 @@ static void serve_results(void *data, struct request *request)
     const struct job *job = request_job(request);
     if (!job)
         return;
-    const json_t *notes = json_object_get(job->notes, NOTE_RESULTS);
+    const json_t *notes = results_noted(job);
     if (json_get_bool(notes, "deleted")) {
         request_failf(request, "the results of job %s have been deleted", job->id);
         return;
@@ -128,7 +128,7 @@ static void serve_fetched(void *data, struct request *request)
     struct job *job = request_job(request);
     if (!job)
         return;
-    if (job_has_ended(job) && json_object_get(job->notes, NOTE_RESULTS)) {
+    if (job_has_ended(job) && results_noted(job)) {
         json_set_bool(results_notes(job), "fetched", true);
         state_save(&request->core->state, &job->entity);
         results_changed(data, job);

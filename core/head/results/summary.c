@@ -188,7 +188,7 @@ static bool describe(struct buf *text, const struct job *job, const json_t *note
 
 void results_show(struct job *job)
 {
-    const json_t *notes = json_object_get(job->notes, NOTE_RESULTS);
+    const json_t *notes = results_noted(job);
     if (!notes && !job->results && !job->spec.outputs.count) {
         job_drop_shown(job, "results");
         return;
@@ -244,7 +244,7 @@ void results_changed(struct results *results, struct job *job)
 
 bool results_are_unfetched(const struct job *job)
 {
-    const json_t *notes = json_object_get(job->notes, NOTE_RESULTS);
+    const json_t *notes = results_noted(job);
     if (json_get_bool(notes, "deleted") || json_get_bool(notes, "gone"))
         return false;
     if (job->results && (job->results->needs_tally || job->results->is_tallying))

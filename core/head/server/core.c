@@ -115,7 +115,7 @@ static int read_spec(struct core_private *private, struct error *error)
     return 0;
 }
 
-static void tell_config(struct core *core)
+void core_tell_config(struct core *core)
 {
     for (struct core_observer *each = core->observers; each; each = each->next)
         if (each->on_config)
@@ -130,7 +130,7 @@ int core_reload(struct core *core, struct error *error)
         return -1;
     if (!core->engine_is_chosen && core->config->engine != ENGINE_AUTO)
         core_choose_engine(core, core->config->engine);
-    tell_config(core);
+    core_tell_config(core);
     return 0;
 }
 
@@ -150,7 +150,7 @@ void core_choose_engine(struct core *core, enum engine_kind kind)
         core->engine = private_of(core)->options.open_engine(core, kind);
     }
     save_engine(core);
-    tell_config(core);
+    core_tell_config(core);
 }
 
 const char *core_saved_engine(const struct core *core)

@@ -121,6 +121,7 @@ void core_open_engine(struct core *core, enum engine_kind kind);
 int core_reload(struct core *core, struct error *error);           /* reads the spec again */
 void core_choose_engine(struct core *core, enum engine_kind kind); /* where the file says auto */
 
+void core_tell_config(struct core *core); /* calls each on_config */
 const char *core_engine_name(const struct core *core);
 
 void core_observe(struct core *core, struct core_observer *observer);

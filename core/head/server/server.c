@@ -254,7 +254,7 @@ struct conn *request_take_conn(struct request *request)
     return conn;
 }
 
-/* Clients of release 0.1.0 say "user". */
+/* A request that names a user, as SUBMIT does, need not repeat that in "by". */
 static const char *name_of_asker(const json_t *body)
 {
     return json_get_text(body, "by", json_get_text(body, "user", NULL));
@@ -294,6 +294,12 @@ struct job *request_job(struct request *request)
 struct job *request_own_job(struct request *request)
 {
     return find_job(request, request_owner(request->body));
+}
+
+int request_optional_job(struct request *request, struct job **job)
+{
+    *job = NULL;
+    return json_get_text(request->body, "job", NULL) && !(*job = request_job(request)) ? -1 : 0;
 }
 
 struct node *request_node(struct request *request)

@@ -39,6 +39,8 @@ void server_remove_verbs(struct server *server, const void *data);
 struct job *request_job(struct request *request);
 struct job *request_own_job(struct request *request); /* for a verb that changes or awaits it */
 struct node *request_node(struct request *request);
+/* For a listing that a job may narrow: `*job` is NULL if the body names none. */
+int request_optional_job(struct request *request, struct job **job);
 
 /* Who asks, by the body's "by". To the last two, a name means the jobs of "owner" if that is given.
  */

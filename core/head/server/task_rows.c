@@ -84,8 +84,8 @@ static void reply(struct request *request, json_t *rows, bool is_actor)
                                   .state = json_get_text(request->body, "state", NULL),
                                   .id = json_get_text(request->body, "id", NULL),
                                   .rows = rows};
-    const struct job *job = NULL;
-    if (json_get_text(request->body, "job", NULL) && !(job = request_job(request))) {
+    struct job *job;
+    if (request_optional_job(request, &job) < 0) {
         json_decref(rows);
         return;
     }

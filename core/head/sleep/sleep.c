@@ -187,7 +187,7 @@ static void serve_stop(void *data, struct request *request)
     } else {
         core_event(request->core, EVENT_INFO, "stop_asked", NULL, NULL,
                    "%s has asked the cluster to sleep as soon as it is idle",
-                   json_get_text(request->body, "user", "somebody"));
+                   request_by(request->body));
         sleep->terms.is_asked = true;
         sleep->used_ms = clock_now_ms();
         answer(sleep, request);
@@ -198,7 +198,7 @@ static void serve_keep_awake(void *data, struct request *request)
 {
     struct sleep *sleep = data;
     const json_t *body = request->body;
-    const char *user = json_get_text(body, "user", "somebody");
+    const char *user = request_by(body);
     int64_t now_ms = clock_now_ms(), ms = json_get_int(body, "ms", 0);
     bool forgets_stop = json_get_bool(body, "forget_stop");
     struct error error;

@@ -85,7 +85,6 @@ static void run_start(struct engine *engine, struct run *run)
                              .first = run->first,
                              .count = job->array.count ? run->count : 0,
                              .has_terminal = job->is_interactive,
-                             .is_run = true,
                              .sent_ms = run->is_adopted ? run->started_ms : 0};
     run->engine =
         unit_start(embedded_of(engine)->runners, run->job, run->node, &spec, &handlers, run);

@@ -22,7 +22,7 @@ struct unit_spec {
      * RAYTOP_CLUSTER, RAYTOP_SOCKET and CUDA_VISIBLE_DEVICES. May be NULL. */
     const struct strv *env;
     uint64_t gpus;         /* as sched_grant_gpus() */
-    const struct run *run; /* if it is one */
+    const struct run *run; /* if it is one; the queue then answers for its use of the folder */
     int64_t memory;        /* it is killed, as `oom`, past this many bytes; 0: no limit */
     /* A tree that is unpacked on the node first, and that argv[0] is relative to; or NULL. Keep it
      * with transfers_hold(). */
@@ -32,11 +32,10 @@ struct unit_spec {
     bool has_terminal; /* see core/node/terminal.c */
     bool captures_output;
     int32_t
-        log_part; /* whose output that is, as in log_index.h; for a range, its first element's */
+        log_part; /* whose output that is, as in logs/index.h; for a range, its first element's */
 
     /* For runs. */
     int64_t first, count; /* the job's array elements, one after another; 0, 0 for a lone command */
-    bool is_run;          /* the queue then answers for its use of the job's folder */
     int64_t sent_ms;      /* when an earlier core may have sent it to the node, or 0 */
 };
 

@@ -1,4 +1,4 @@
-/* What runners.c and units.c share. Nothing else includes this. */
+/* What runners.c, units.c and crowding.c share. Nothing else includes this. */
 #pragma once
 
 #include "core/head/engine/embedded/runners.h"

@@ -219,14 +219,13 @@ static void add_unfinished(struct table *table)
 /* Returns false if the request names a job that there is not, having failed it. */
 static bool table_open(struct table *table, struct drivers *drivers, struct request *request)
 {
-    *table = (struct table){.drivers = drivers, .now_ms = clock_now_ms()};
-    if (json_get_text(request->body, "job", NULL)) {
-        const struct job *job = request_job(request);
-        if (!job)
-            return false;
-        table->job = job->id;
-    }
-    table->rows = json_array();
+    struct job *job;
+    if (request_optional_job(request, &job) < 0)
+        return false;
+    *table = (struct table){.drivers = drivers,
+                            .rows = json_array(),
+                            .job = job ? job->id : NULL,
+                            .now_ms = clock_now_ms()};
     return true;
 }
 
@@ -382,7 +381,7 @@ static void serve_end(struct drivers *drivers, struct request *request, const ch
 {
     struct error error;
     json_t *row = drivers_release(drivers, kind, json_get_text(request->body, kind, ""),
-                                  json_get_text(request->body, "user", "a client"), &error);
+                                  request_by(request->body), &error);
     if (row)
         request_reply_durable(request, row);
     else

@@ -93,7 +93,7 @@ static json_t *make_start_message(struct runners *runners, const struct job *job
         "{sssosssIsosbsb}", "id", spec->id ? spec->id : id, "argv", json_from_strv(spec->argv),
         "gpus", gpus, "memory", (json_int_t)spec->memory, "program_tree",
         json_text(spec->program_tree), "captures_output", spec->captures_output, "checks_folder",
-        spec->is_run && job->spec.snapshot && !job->spec.array.count);
+        spec->run && job->spec.snapshot && !job->spec.array.count);
     if (spec->has_terminal)
         json_set_bool(start_message, "terminal", true);
     if (spec->env)
@@ -147,7 +147,7 @@ struct unit *unit_start(struct runners *runners, struct job *job, struct node *n
     *unit = (struct unit){.runner = runner_for(runners, job, node),
                           .start_message = make_start_message(runners, job, spec),
                           .gpus = spec->gpus,
-                          .is_run = spec->is_run,
+                          .is_run = spec->run != NULL,
                           .first = spec->first,
                           .count = spec->count ? spec->count : 1,
                           .sent_ms = spec->sent_ms,
@@ -160,7 +160,7 @@ struct unit *unit_start(struct runners *runners, struct job *job, struct node *n
     unit->log = log_source_open(runners->core->logs, job, unit->id);
     unit->part = spec->log_part;
     DL_APPEND(unit->runner->units, unit);
-    if (!spec->is_run)
+    if (!spec->run)
         enter_folder(unit, job, node);
     unit_send_start(unit);
     if (!unit->runner->conn && !unit->runner->start_requests)

@@ -122,7 +122,7 @@ static void serve_release(void *data, struct request *request)
         return;
     core_event(ray->core, EVENT_INFO, "group_released", NULL, ray_find_job(ray, found->job),
                "placement group %s was released by %s", *found->name ? found->name : found->id,
-               json_get_text(request->body, "user", "somebody"));
+               request_by(request->body));
     json_t *row = ray_group_row(ray, found);
     json_set_text(row, "state", "removed");
     act(ray, "remove-group", found->id, request, row);
@@ -143,7 +143,7 @@ static void serve_end(void *data, struct request *request)
         return;
     core_event(ray->core, EVENT_INFO, "actor_ended", NULL, ray_find_job(ray, found->job),
                "actor %s was ended by %s", *found->name ? found->name : found->id,
-               json_get_text(request->body, "user", "somebody"));
+               request_by(request->body));
     json_t *row = ray_actor_row(ray, found);
     json_set_text(row, "state", "dead");
     act(ray, "kill-actor", found->id, request, row);

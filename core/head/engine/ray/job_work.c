@@ -8,7 +8,7 @@
 #include "core/model/verdict/work.h"
 #include "lib/text.h"
 
-enum { MAX_SHAPES_EXPLAINED = 16, MIN_ID_DIGITS = 6, SHORT_ID_LENGTH = 12 };
+enum { MAX_SHAPES_EXPLAINED = 16, SHORT_ID_LENGTH = 12 };
 
 struct waiting {
     const struct ray *ray;
@@ -63,11 +63,7 @@ static void add_group(struct waiting *waiting, const struct ray_group *group)
 {
     if (waiting->count++ >= MAX_SHAPES_EXPLAINED)
         return;
-    struct ray_shape sum = {0};
-    for (size_t i = 0; i < json_array_size(group->bundles); i++) {
-        struct ray_bundle bundle = ray_group_bundle(group, i);
-        resources_add(&sum.resources, &bundle.shape.resources, 1);
-    }
+    struct ray_shape sum = ray_group_sum(group);
     struct why why = {0};
     ray_explain_wait(waiting->ray, &sum, NULL, true, &why);
     char *name = xstrndup(*group->name ? group->name : group->id,
@@ -134,16 +130,11 @@ struct match {
     int64_t pid;
 };
 
-static bool starts_id(const char *id, const char *word)
-{
-    return strlen(word) >= MIN_ID_DIGITS && text_starts_with(id, word);
-}
-
 static size_t match_workers(const struct ray *ray, const char *word, struct match *match)
 {
     size_t count = 0;
     RAY_EACH (ray_actor, actor, ray_cache_list(&ray->cache, FEED_ACTORS)) {
-        if (!starts_id(actor->id, word) && !text_equal(actor->name, word))
+        if (!ray_id_starts_with(actor->id, word) && !text_equal(actor->name, word))
             continue;
         *match = (struct match){"actor",    actor->class_name, actor->id,
                                 actor->job, actor->node,       actor->pid};
@@ -151,7 +142,7 @@ static size_t match_workers(const struct ray *ray, const char *word, struct matc
     }
     for (enum feed_kind kind = FEED_RUNNING; kind <= FEED_WAITING && !count; kind++) {
         RAY_EACH (ray_task, task, ray_cache_list(&ray->cache, kind)) {
-            if (!starts_id(task->id, word))
+            if (!ray_id_starts_with(task->id, word))
                 continue;
             *match = (struct match){"task", task->name, task->id, task->job, task->node, task->pid};
             count++;

@@ -44,6 +44,12 @@ static char *key_of(const struct ray_job *row)
                      *row->submission ? row->submission : row->id);
 }
 
+bool ray_job_is_ours(const struct ray *ray, const struct ray_job *row)
+{
+    return *row->submission &&
+           json_has_text(row->metadata, RAY_META_CLUSTER, ray->core->cluster_id);
+}
+
 static const char *job_key(const struct job *job)
 {
     return json_get_text(job->notes, "ray_key", NULL);
@@ -353,8 +359,7 @@ static void take_row(struct ray *ray, const struct ray_job *row, size_t newer, j
     char *key = key_of(row);
     const char *id = json_get_text(ray->listed, key, NULL);
     json_set_bool(seen, key, true);
-    if (text_equal(json_get_text(row->metadata, RAY_META_CLUSTER, NULL), ray->core->cluster_id) &&
-        *row->submission) {
+    if (ray_job_is_ours(ray, row)) {
         id = json_get_text(row->metadata, RAY_META_JOB, NULL);
         stop_stray(ray, row, key);
     } else {
@@ -435,8 +440,7 @@ void ray_job_submissions(const struct ray *ray, const struct job *job, struct st
     if (foreign || (last && ray->cache.is_running))
         strv_add(ids, foreign ? foreign->submission : last);
     RAY_EACH (ray_job, row, ray_cache_list(&ray->cache, FEED_JOBS))
-        if (json_has_text(row->metadata, RAY_META_CLUSTER, ray->core->cluster_id) &&
-            json_has_text(row->metadata, RAY_META_JOB, job->id) && *row->submission &&
+        if (ray_job_is_ours(ray, row) && json_has_text(row->metadata, RAY_META_JOB, job->id) &&
             !text_equal(row->submission, last))
             strv_add(ids, row->submission);
 }

@@ -13,12 +13,6 @@ static const struct ray_job *find_row(const struct ray *ray, const char *submiss
     return NULL;
 }
 
-static bool is_ours(const struct ray *ray, const struct ray_job *row)
-{
-    return *row->submission &&
-           json_has_text(row->metadata, RAY_META_CLUSTER, ray->core->cluster_id);
-}
-
 bool ray_find_owner(struct engine *engine, struct node *node, const json_t *described,
                     struct engine_owner *owner)
 {
@@ -29,7 +23,7 @@ bool ray_find_owner(struct engine *engine, struct node *node, const json_t *desc
     owner->run = submission ? ray_run_of(ray, submission) : NULL;
     const struct ray_job *row =
         owner->run || !(submission || id) ? NULL : find_row(ray, submission, id);
-    if (row && is_ours(ray, row))
+    if (row && ray_job_is_ours(ray, row))
         owner->run = ray_run_of(ray, row->submission);
     else if (row)
         owner->job = ray_listed_job(ray, row);

@@ -204,6 +204,7 @@ bool ray_take_worker_logs(struct engine *engine, const char *word, struct reques
 struct job *ray_find_job(const struct ray *ray, const char *ray_id);          /* or NULL */
 struct job *ray_listed_job(const struct ray *ray, const struct ray_job *row); /* or NULL */
 void ray_job_submissions(const struct ray *ray, const struct job *job, struct strv *ids);
+bool ray_job_is_ours(const struct ray *ray, const struct ray_job *row); /* a run of this queue */
 void ray_job_forget(void *ray, struct job *job);
 void ray_jobs_visit_drivers(const struct ray *ray, const struct node *node,
                             engine_holder_visitor *visit, void *data);

@@ -6,7 +6,7 @@
 #include "core/head/engine/ray/replies.h"
 #include "lib/text.h"
 
-enum { GROUP_ID_LENGTH = 36, MAX_FAILURE_LENGTH = 300, MAX_EXCERPT_LENGTH = 60 };
+enum { MIN_ID_DIGITS = 6, MAX_FAILURE_LENGTH = 300, MAX_EXCERPT_LENGTH = 60 };
 #define MAX_INTEGER 4e18
 #define MAX_UNITS 1e9
 #define MAX_BYTES 1e15
@@ -112,7 +112,7 @@ static size_t plain_length(const char *name)
     if (!mark)
         return strlen(name);
     const char *id = strrchr(name, '_') + 1;
-    bool is_id = strlen(id) == GROUP_ID_LENGTH && strspn(id, "0123456789abcdef") == strlen(id);
+    bool is_id = strlen(id) == RAY_GROUP_ID_LENGTH && strspn(id, "0123456789abcdef") == strlen(id);
     return is_id ? (size_t)(mark - name) : strlen(name);
 }
 
@@ -150,6 +150,11 @@ void ray_read_failure(struct buf *out, const char *body)
         xstrndup(best ? best : "", length < MAX_FAILURE_LENGTH ? length : MAX_FAILURE_LENGTH);
     text_clean(out, *line ? line : "no reason given");
     free(line);
+}
+
+bool ray_id_starts_with(const char *id, const char *word)
+{
+    return strlen(word) >= MIN_ID_DIGITS && text_starts_with(id, word);
 }
 
 static long version_rank(const char *version)

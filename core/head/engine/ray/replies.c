@@ -75,11 +75,9 @@ static int read_state(struct ray_list *list, const char *body, size_t length, si
     /* Ray cuts twice: before it filters, where the rows that it drops may or may not match, and
      * after. */
     int64_t matched = integer_of(result, "num_filtered");
-    int64_t unread =
-        integer_of(result, "total") / 2 - integer_of(result, "num_after_truncation") / 2;
-    list->is_cut = unread > 0;
     int64_t total = integer_of(result, "total"), read = integer_of(result, "num_after_truncation");
     list->unread = read >= 0 && total > read ? MIN(total - read, MAX_COUNT) : 0;
+    list->is_cut = list->unread > 0;
     if (matched > (int64_t)json_array_size(rows))
         list->matched = matched;
     return 0;
@@ -196,6 +194,16 @@ struct ray_bundle ray_group_bundle(const struct ray_group *group, size_t index)
                                 .selector = selector_of(object)};
     ray_read_shape(&bundle.shape, json_object_get(object, "unit_resources"));
     return bundle;
+}
+
+struct ray_shape ray_group_sum(const struct ray_group *group)
+{
+    struct ray_shape sum = {0};
+    for (size_t i = 0; i < json_array_size(group->bundles); i++) {
+        struct ray_bundle bundle = ray_group_bundle(group, i);
+        resources_add(&sum.resources, &bundle.shape.resources, 1);
+    }
+    return sum;
 }
 
 void ray_list_add_groups(struct ray_list *list, json_t *groups)

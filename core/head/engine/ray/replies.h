@@ -74,6 +74,8 @@ struct ray_actor {
     int64_t restarts;
 };
 
+enum { RAY_GROUP_ID_LENGTH = 36 };
+
 struct ray_group {
     const char *id;
     const char *name;
@@ -124,6 +126,7 @@ void ray_list_free(struct ray_list *list);
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 struct ray_bundle ray_group_bundle(const struct ray_group *group, size_t index);
+struct ray_shape ray_group_sum(const struct ray_group *group); /* of all its bundles */
 /* Adds those of `groups`, spelt as in Ray's list, that the list lacks. */
 void ray_list_add_groups(struct ray_list *list, json_t *groups);
 bool ray_node_has_pin(const struct ray_node *node, const char *pin);
@@ -140,4 +143,5 @@ void ray_read_shape(struct ray_shape *shape, json_t *object);
 /* The line of a Python traceback, or of any other error page, that says what went wrong. */
 void ray_read_failure(struct buf *out, const char *body);
 
+bool ray_id_starts_with(const char *id, const char *word); /* and that is long enough to name it */
 bool ray_version_is_at_least(const char *version, const char *least);

@@ -9,7 +9,7 @@
 #include "core/protocol/names.h"
 #include "lib/text.h"
 
-enum { GROUP_ID_LENGTH = 36, JOB_ID_LENGTH = 8 };
+enum { JOB_ID_LENGTH = 8 };
 
 static struct ray_demand *find_demand(const struct ray_demands *demands,
                                       const struct ray_shape *shape)
@@ -157,7 +157,8 @@ static void read_resource(struct ray_usage *usage, json_t *pairs, const char *na
     const char *key;
     json_t *pair;
     json_object_foreach (pairs, key, pair) {
-        if (strlen(key) == spelt.length + GROUP_ID_LENGTH && text_starts_with(key, spelt.data)) {
+        if (strlen(key) == spelt.length + RAY_GROUP_ID_LENGTH &&
+            text_starts_with(key, spelt.data)) {
             ray_resources_add(&usage->reserved_used, name, half_of(pair, 0));
             ray_resources_add(&usage->reserved, name, half_of(pair, 1));
         }
@@ -179,15 +180,15 @@ static json_t *shape_of_bundle(json_t *groups, json_t *shapes, const struct ray_
     json_t *shape = json_object_get(shapes, suffix);
     if (shape)
         return shape;
-    char id[GROUP_ID_LENGTH + 1] = {0};
-    for (size_t i = 0, from = strlen(suffix) - GROUP_ID_LENGTH; i < GROUP_ID_LENGTH; i++)
+    char id[RAY_GROUP_ID_LENGTH + 1] = {0};
+    for (size_t i = 0, from = strlen(suffix) - RAY_GROUP_ID_LENGTH; i < RAY_GROUP_ID_LENGTH; i++)
         id[i] = (char)tolower((unsigned char)suffix[from + i]);
-    if (strspn(id, "0123456789abcdef") != GROUP_ID_LENGTH)
+    if (strspn(id, "0123456789abcdef") != RAY_GROUP_ID_LENGTH)
         return NULL;
     if (!json_object_get(groups, id))
         json_set(groups, id,
                  json_pack("{ssssss}", "placement_group_id", id, "state", "CREATED",
-                           "creator_job_id", id + GROUP_ID_LENGTH - JOB_ID_LENGTH));
+                           "creator_job_id", id + RAY_GROUP_ID_LENGTH - JOB_ID_LENGTH));
     json_set(shapes, suffix, shape = json_object());
     json_append(json_object_get(groups, id), "bundles",
                 json_pack("{sssO}", "node_id", node->id, "unit_resources", shape));
@@ -203,7 +204,8 @@ static void add_bundles_of(json_t *groups, const struct ray_node *node, json_t *
         buf_add_text(&spelt, "Group");
         const char *key;
         json_object_foreach (pairs, key, pair) {
-            if (strlen(key) <= spelt.length + GROUP_ID_LENGTH || !text_starts_with(key, spelt.data))
+            if (strlen(key) <= spelt.length + RAY_GROUP_ID_LENGTH ||
+                !text_starts_with(key, spelt.data))
                 continue;
             json_object_set(shape_of_bundle(groups, shapes, node, key + spelt.length),
                             node->total.items[i].name, json_array_get(pair, 1));

@@ -325,7 +325,7 @@ static bool is_another_s(const struct ray_run *self, const struct ray_job *row)
 {
     return text_equal(self->submission, self->run->job->spec.submission_id) &&
            !(json_has_text(row->metadata, RAY_META_RUN, self->run->id) &&
-             json_has_text(row->metadata, RAY_META_CLUSTER, self->ray->core->cluster_id));
+             ray_job_is_ours(self->ray, row));
 }
 
 static void take_row(struct ray_run *self, const struct ray_job *row)

@@ -112,8 +112,8 @@ static bool is_readable(const struct ray *ray, struct request *request, enum fee
 static void serve_when_fresh(struct ray *ray, struct request *request, bool needs_tasks,
                              void (*answer)(struct request *request))
 {
-    struct job *job = NULL;
-    if (json_get_text(request->body, "job", NULL) && !(job = request_job(request)))
+    struct job *job;
+    if (request_optional_job(request, &job) < 0)
         return;
     struct ray_need need = {.records = job || json_get_text(request->body, "state", NULL) ||
                                        json_get_text(request->body, "id", NULL),
@@ -125,9 +125,8 @@ static void serve_when_fresh(struct ray *ray, struct request *request, bool need
 static void answer_tasks(struct request *request)
 {
     const struct ray *ray = ray_of(request->core->engine);
-    const struct job *job = NULL;
-    if (!is_readable(ray, request, FEED_RUNNING) ||
-        (json_get_text(request->body, "job", NULL) && !(job = request_job(request))))
+    struct job *job;
+    if (!is_readable(ray, request, FEED_RUNNING) || request_optional_job(request, &job) < 0)
         return;
     json_t *rows = json_array();
     const char *id = json_get_text(request->body, "id", NULL);
@@ -196,9 +195,8 @@ static bool is_listed(const struct ray *ray, const struct ray_actor *actor, cons
 static void answer_actors(struct request *request)
 {
     const struct ray *ray = ray_of(request->core->engine);
-    const struct job *job = NULL;
-    if (!is_readable(ray, request, FEED_ACTORS) ||
-        (json_get_text(request->body, "job", NULL) && !(job = request_job(request))))
+    struct job *job;
+    if (!is_readable(ray, request, FEED_ACTORS) || request_optional_job(request, &job) < 0)
         return;
     json_t *rows = json_array();
     RAY_EACH (ray_actor, actor, ray_cache_list(&ray->cache, FEED_ACTORS))
@@ -229,7 +227,7 @@ static const char *strategy_of(const struct ray *ray, const struct ray_group *gr
 
 json_t *ray_group_row(const struct ray *ray, const struct ray_group *group)
 {
-    struct ray_shape sum = {0};
+    struct ray_shape sum = ray_group_sum(group);
     struct strv nodes = {0}, names = {0};
     json_t *bundles = json_array();
     for (size_t i = 0; i < json_array_size(group->bundles); i++) {
@@ -239,7 +237,6 @@ json_t *ray_group_row(const struct ray *ray, const struct ray_group *group)
             strv_add(&nodes, node->id);
             strv_add(&names, node->name);
         }
-        resources_add(&sum.resources, &bundle.shape.resources, 1);
         json_array_append_new(bundles, resources_to_json(&bundle.shape.resources));
     }
     bool is_placed = text_equal(group->state, "CREATED");

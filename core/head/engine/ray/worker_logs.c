@@ -10,7 +10,7 @@
 #include "core/model/state/task_record.h"
 #include "lib/text.h"
 
-enum { ACTOR_ID_DIGITS = 32, TASK_ID_DIGITS = 48, MIN_ID_DIGITS = 6, FRAME_BYTES = 128 << 10 };
+enum { ACTOR_ID_DIGITS = 32, TASK_ID_DIGITS = 48, FRAME_BYTES = 128 << 10 };
 
 struct worker_log {
     struct ray *ray;
@@ -153,11 +153,6 @@ static void offer(struct worker_log *log, const char *id, int attempt)
     log->attempt = attempt;
 }
 
-static bool starts_id(const char *id, const char *word)
-{
-    return strlen(word) >= MIN_ID_DIGITS && text_starts_with(id, word);
-}
-
 static void offer_recorded(struct worker_log *log, const char *word)
 {
     struct found_incident found = task_rows_find(log->ray->core, word);
@@ -179,10 +174,10 @@ static void find_worker(struct worker_log *log, const char *word)
 {
     const struct ray_cache *cache = &log->ray->cache;
     RAY_EACH (ray_actor, actor, ray_cache_list(cache, FEED_ACTORS))
-        if (starts_id(actor->id, word) || text_equal(actor->name, word))
+        if (ray_id_starts_with(actor->id, word) || text_equal(actor->name, word))
             offer(log, actor->id, 0);
     RAY_EACH (ray_task, task, ray_cache_list(cache, FEED_RUNNING))
-        if (starts_id(task->id, word))
+        if (ray_id_starts_with(task->id, word))
             offer(log, *task->actor ? task->actor : task->id, task->attempt);
     if (!log->id)
         offer_recorded(log, word);
