@@ -8,7 +8,6 @@
 #include "core/head/autoscaler/private.h"
 #include "core/head/fleet/fleet.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 
 #define SAVED_TYPES "scaler/types"
 

@@ -8,7 +8,6 @@
 #include "core/head/queue/queue.h"
 #include "core/head/results/results.h"
 #include "core/head/server/capacity.h"
-#include "core/head/server/engine.h"
 #include "lib/clock.h"
 #include "lib/text.h"
 

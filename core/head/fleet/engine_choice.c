@@ -7,7 +7,6 @@
 #include "core/head/engine/ray/commands.h"
 #include "core/head/fleet/step.h"
 #include "core/head/server/engine.h"
-#include "lib/text.h"
 #include "providers/setup/login_shell.h"
 
 bool engine_choice_follows_start(const struct core *core)

@@ -6,7 +6,6 @@
 
 #include "core/head/fleet/internal.h"
 #include "core/head/results/results.h"
-#include "core/head/server/engine.h"
 #include "lib/text.h"
 #include "providers/setup/cleanup.h"
 #include "providers/setup/shell.h"

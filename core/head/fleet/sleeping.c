@@ -3,7 +3,6 @@
 #include <utlist.h>
 
 #include "core/head/fleet/internal.h"
-#include "lib/clock.h"
 #include "lib/text.h"
 
 enum { AWAIT_UP_MS = 15000 };

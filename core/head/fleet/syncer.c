@@ -5,7 +5,6 @@
 
 #include "core/head/fleet/step.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 #include "lib/tree.h"
 
 /* Continuous syncing rests this many times as long as a scan took, and at least MIN_REST_MS. */

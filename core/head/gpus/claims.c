@@ -5,7 +5,6 @@
 #include "core/head/queue/queue.h"
 #include "core/head/server/agents.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 static bool is_ours(const struct core *core, const json_t *claim)
 {

@@ -10,7 +10,6 @@
 #include "core/head/server/engine.h"
 #include "lib/clock.h"
 #include "lib/json.h"
-#include "lib/text.h"
 #include "lib/timer.h"
 
 enum { AFTER_PASS_MS = 50, AGAIN_MS = 1000 };

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/head/kube/answer.h"
-#include "lib/text.h"
 
 enum { MAX_LINE_BYTES = 4 << 20 }; /* Kubernetes stores no object over 1.5 MiB */
 

@@ -11,7 +11,6 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-#include "lib/clock.h"
 #include "lib/timer.h"
 
 enum {

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "core/head/server/engine.h"
 #include "lib/clock.h"
 #include "lib/json.h"
 #include "lib/text.h"

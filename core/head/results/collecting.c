@@ -11,7 +11,6 @@
 #include "core/protocol/versions.h"
 #include "lib/backoff.h"
 #include "lib/clock.h"
-#include "lib/files.h"
 #include "lib/json.h"
 #include "lib/text.h"
 

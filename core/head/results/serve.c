@@ -5,8 +5,6 @@
 #include <sys/param.h>
 
 #include "core/protocol/versions.h"
-#include "lib/clock.h"
-#include "lib/files.h"
 #include "lib/json.h"
 #include "lib/text.h"
 

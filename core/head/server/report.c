@@ -8,7 +8,6 @@
 #include "core/model/state/run.h"
 #include "lib/clock.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 enum {
     MAX_FAILURES = 20,

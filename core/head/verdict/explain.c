@@ -10,7 +10,6 @@
 #include "core/model/verdict/notes.h"
 #include "lib/json.h"
 #include "lib/spawn.h"
-#include "lib/text.h"
 
 enum { MAX_WINDOW_MS = 2 * 60 * 1000 }; /* a run's series reaches back little further */
 

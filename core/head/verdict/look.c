@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/head/measure/measure.h"
-#include "core/head/server/agents.h"
 #include "core/head/server/helpers.h"
 #include "lib/json.h"
 #include "lib/text.h"

@@ -8,7 +8,6 @@
 #include "core/model/verdict/stacks.h"
 #include "lib/clock.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 struct stack_request {
     struct request *request;

@@ -11,7 +11,6 @@
 #include "core/model/verdict/notes.h"
 #include "lib/clock.h"
 #include "lib/json.h"
-#include "lib/text.h"
 #include "lib/timer.h"
 
 enum {

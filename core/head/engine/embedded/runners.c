@@ -11,7 +11,6 @@
 #include "core/head/server/agents.h"
 #include "core/head/server/server.h"
 #include "lib/backoff.h"
-#include "lib/blobs.h"
 #include "lib/json.h"
 #include "lib/text.h"
 #include "lib/timer.h"

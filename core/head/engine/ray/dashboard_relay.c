@@ -10,7 +10,6 @@
 #include "lib/conn.h"
 #include "lib/files.h"
 #include "lib/stream.h"
-#include "lib/text.h"
 
 struct relayed {
     struct dashboard_relay *relay;

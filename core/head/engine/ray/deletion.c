@@ -4,7 +4,6 @@
 
 #include "core/head/engine/ray/private.h"
 #include "core/head/queue/queue.h"
-#include "lib/text.h"
 
 #define SAVED_SPENT "ray/spent"
 

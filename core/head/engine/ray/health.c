@@ -4,7 +4,6 @@
 #include "core/head/engine/ray/private.h"
 #include "core/head/kube/kube.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 
 enum {
     PATIENCE_MS = 1500, /* one failed request is not worth a warning */

@@ -12,7 +12,6 @@
 #include "core/head/server/agents.h"
 #include "core/head/server/helpers.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 #include "lib/timer.h"
 
 /* Ray serves 100 requests at once unless told otherwise, and a stream is one for as long as it

@@ -7,7 +7,6 @@
 #include "core/head/server/agents.h"
 #include "core/model/state/run.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 
 enum { REPEAT_MS = 2000, WITHDRAW_AFTER_MS = 1500 };
 

@@ -8,7 +8,6 @@
 #include "core/head/server/agents.h"
 #include "core/head/server/helpers.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 
 enum {
     JOINING_PERIOD_MS = 200,

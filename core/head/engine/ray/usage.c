@@ -7,7 +7,6 @@
 #include "core/head/queue/queue.h"
 #include "core/head/server/report.h"
 #include "lib/clock.h"
-#include "lib/text.h"
 
 enum { REPORT_LAG_MS = 7000, EVENTS_LAG_MS = 2000, MIN_JOB_LIMIT = 2, MAX_JOB_LIMIT = 256 };
 /* A driver, its supervisor and one worker. */
