@@ -218,10 +218,18 @@ int folder_list(const char *path, struct strv *names, struct error *error)
     DIR *folder = opendir(path);
     if (!folder)
         return error_errno(error, "cannot list %s", path);
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    size_t before = names->count;
+    for (const struct dirent *entry; errno = 0, (entry = readdir(folder));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             strv_add(names, entry->d_name);
+    int problem = errno;
     closedir(folder);
+    if (problem) { /* a part must not pass for the whole */
+        while (names->count > before)
+            xstrset(&names->items[--names->count], NULL);
+        errno = problem;
+        return error_errno(error, "cannot list %s", path);
+    }
     strv_sort(names);
     return 0;
 }

@@ -62,6 +62,7 @@ check_PROGRAMS += \
 	tests/unit/test_text \
 	tests/unit/test_transport \
 	tests/unit/test_verdict \
+	tests/unit/test_workdir \
 	tests/unit/test_tree
 
 examples_counter_LDADD = libraytop.so.0

@@ -189,33 +189,6 @@ static bool is_as_given(int root, const struct entry *given)
     return is_same;
 }
 
-static bool is_copy(const struct listing *snapshot, int parent, const char *name, int64_t size)
-{
-    for (size_t i = 0; i < snapshot->count; i++)
-        if (snapshot->entries[i].size == size &&
-            placing_is_there(parent, name, &snapshot->entries[i]))
-            return true;
-    return false;
-}
-
-/* Ray has left out each link, or made it a copy. */
-static void make_links(int root, const struct listing *snapshot)
-{
-    for (size_t i = 0; i < snapshot->count; i++) {
-        const struct entry *given = &snapshot->entries[i];
-        const char *name;
-        int parent =
-            given->kind == ENTRY_LINK ? placing_open_parent(root, given->path, false, &name) : -1;
-        struct stat there;
-        if (parent < 0)
-            continue;
-        if (fstatat(parent, name, &there, AT_SYMLINK_NOFOLLOW) < 0 ||
-            (S_ISREG(there.st_mode) && is_copy(snapshot, parent, name, there.st_size)))
-            (void)placing_link(parent, name, given->target);
-        close(parent);
-    }
-}
-
 static void stamp(int root, const struct entry *given, struct entry *found)
 {
     int fd = found->kind == ENTRY_FILE && given->kind == ENTRY_FILE
@@ -240,7 +213,7 @@ int workdir_make_index(struct workdir *workdir, struct client *client, bool stam
         return -1;
     int root = open(workdir->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (json_get_text(workdir->order, "link", NULL))
-        make_links(root, &snapshot);
+        workdir_make_links(root, &snapshot);
     free(workdir_scan(workdir, &found));
     for (size_t i = 0; i < found.count; i++) {
         const struct entry *given = listing_find(&snapshot, found.entries[i].path);

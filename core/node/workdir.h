@@ -91,3 +91,6 @@ int workdir_restore(struct workdir *workdir, struct client *client, workdir_prog
 /* workdir_link.c: on Ray, where the order's "link" is the path at which Ray unpacks the folder. */
 bool workdir_adopt(const char *base, const char *link); /* returns whether that is now the folder */
 void workdir_shelter(const struct workdir *workdir); /* once nothing uses it; then open it anew */
+/* Makes the links of `snapshot` in the open folder `root`. Ray has left each out, or made it a
+ * copy. */
+void workdir_make_links(int root, const struct listing *snapshot);

@@ -3,13 +3,17 @@
  * such paths to their tasks. */
 #include "core/node/workdir.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/files.h"
+#include "lib/json.h"
+#include "lib/placing.h"
 #include "lib/text.h"
 
 /* Ray deletes the archive once it has unpacked it. */
@@ -47,4 +51,45 @@ void workdir_shelter(const struct workdir *workdir)
     free(beside);
     free(fresh);
     free(work);
+}
+
+/* An object whose keys are the hashes of the files. */
+static json_t *list_contents(const struct listing *snapshot)
+{
+    json_t *contents = json_object();
+    for (size_t i = 0; i < snapshot->count; i++)
+        if (snapshot->entries[i].kind == ENTRY_FILE)
+            json_set_bool(contents, snapshot->entries[i].chunks, true);
+    return contents;
+}
+
+static bool is_copy(const json_t *contents, int parent, const char *name)
+{
+    struct hash hash;
+    int64_t size;
+    int fd = openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    bool is_read = fd >= 0 && hash_copy(fd, -1, &hash, &size) == 0;
+    file_close(fd);
+    return is_read && json_object_get(contents, size ? hash.text : "");
+}
+
+void workdir_make_links(int root, const struct listing *snapshot)
+{
+    json_t *contents = NULL;
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const struct entry *given = &snapshot->entries[i];
+        const char *name;
+        int parent =
+            given->kind == ENTRY_LINK ? placing_open_parent(root, given->path, false, &name) : -1;
+        struct stat there;
+        if (parent < 0)
+            continue;
+        if (!contents)
+            contents = list_contents(snapshot);
+        if (fstatat(parent, name, &there, AT_SYMLINK_NOFOLLOW) < 0 ||
+            (S_ISREG(there.st_mode) && is_copy(contents, parent, name)))
+            (void)placing_link(parent, name, given->target);
+        close(parent);
+    }
+    json_decref(contents);
 }
