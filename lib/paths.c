@@ -82,10 +82,11 @@ char *paths_runtime(const char *cluster, const char *leaf, struct error *error)
     return path;
 }
 
+/* Another account's is left to that account, which could not enter one that root had made. */
 int paths_make_room(const char *path, struct error *error)
 {
     char *ours = within_runtime("", error), *folder = path_parent(path);
-    int result = ours ? folder_make(folder, error) : -1;
+    int result = !ours ? -1 : path_is_within(path, ours) ? folder_make(folder, error) : 0;
     free(folder);
     free(ours);
     return result;

@@ -13,8 +13,8 @@
 #include "core/protocol/screen.h"
 #include "lib/clock.h"
 #include "lib/conn.h"
-#include "lib/files.h"
 #include "lib/json.h"
+#include "lib/paths.h"
 #include "lib/stream.h"
 #include "lib/timer.h"
 
@@ -23,7 +23,6 @@ enum {
     BEHIND_BYTES = 32 << 10,
     PATIENCE_MS = 2000,
     REDRAW_MS = 100,
-    CHECK_MS = 5000,
 };
 
 struct viewer {
@@ -246,22 +245,11 @@ static void on_accept(void *data, int fd)
 }
 
 /* Its folder is private to the node's account. A Ray that was started with sudo makes the socket
- * root's, so the socket itself lets anyone in. */
-static int start_listening(struct viewers *viewers, struct error *error)
+ * root's, so the socket itself lets anyone in. The listener makes a new one if /tmp is emptied. */
+static void admit_account(void *data)
 {
-    listener_close(viewers->listener);
-    viewers->listener = listener_open(viewers->loop, viewers->path, on_accept, viewers, error);
-    if (viewers->listener && geteuid() == 0)
-        chmod(viewers->path, 0666);
-    return viewers->listener ? 0 : -1;
-}
-
-/* A job may outlast whatever cleans /tmp. */
-static void check_socket(void *data)
-{
-    struct viewers *viewers = data;
-    if (!file_exists(viewers->path))
-        start_listening(viewers, &(struct error){0});
+    if (geteuid() == 0)
+        chmod(((const struct viewers *)data)->path, 0666);
 }
 
 struct viewers *viewers_open(uv_loop_t *loop, const char *path, int master,
@@ -275,12 +263,15 @@ struct viewers *viewers_open(uv_loop_t *loop, const char *path, int master,
     viewers->keys = stream_open(loop, fcntl(master, F_DUPFD_CLOEXEC, 0), &handlers, viewers);
     viewers->patience = timer_new(loop, lose_patience, viewers);
     viewers->redraw = timer_new(loop, fit_leader, viewers);
-    viewers->check = timer_new(loop, check_socket, viewers);
-    timer_repeat(viewers->check, CHECK_MS);
-    if (start_listening(viewers, error) == 0)
-        return viewers;
-    viewers_close(viewers);
-    return NULL;
+    viewers->check = timer_new(loop, admit_account, viewers);
+    viewers->listener = listener_open(loop, path, on_accept, viewers, error);
+    if (!viewers->listener) {
+        viewers_close(viewers);
+        return NULL;
+    }
+    admit_account(viewers);
+    timer_repeat(viewers->check, PATHS_CHECK_MS);
+    return viewers;
 }
 
 void viewers_close(struct viewers *viewers)

@@ -1,12 +1,19 @@
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "core/node/viewers.h"
 #include "core/protocol/screen.h"
+#include "lib/clock.h"
+#include "lib/files.h"
+#include "lib/paths.h"
 #include "tui/batch/detach_keys.h"
 #include "tui/batch/submit_export.h"
 
 #include <cmocka.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static void assert_holds(struct buf *bytes, const char *expected)
 {
@@ -95,6 +102,49 @@ static void a_login_is_not_exported(void **state)
         assert_false(submit_export_takes(left[i]));
 }
 
+static mode_t mode_of(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 ? file.st_mode : 0;
+}
+
+/* Under a Ray that was started with sudo, the terminal is root's and its node is not. */
+static void a_deleted_socket_comes_back_for_the_nodes_account(void **state)
+{
+    enum { PATIENCE_MS = 10000 };
+    char runtime[] = "/tmp/raytop-terminal.XXXXXX";
+    struct error error;
+    uv_loop_t loop;
+    int ends[2];
+    setenv(PATHS_RUNTIME_VARIABLE, mkdtemp(runtime), 1);
+    assert_int_equal(pipe(ends), 0);
+    uv_loop_init(&loop);
+    char *path = xasprintf("%s/socket", runtime);
+    struct viewers *viewers = viewers_open(&loop, path, ends[1], NULL, NULL, &error);
+    mode_t mode = mode_of(path);
+
+    assert_int_equal(folder_remove(runtime, &error), 0);
+    int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+    while (mode_of(path) != mode && clock_monotonic_ms() < deadline_ms)
+        uv_run(&loop, UV_RUN_ONCE);
+    assert_int_equal(mode_of(path), mode);
+
+    /* A directory that root made would lock the node's account out. */
+    char *theirs = xasprintf("%s-theirs/socket", runtime), *their_folder = path_parent(theirs);
+    paths_make_room(theirs, &error);
+    assert_int_equal(rmdir(their_folder), -1);
+
+    viewers_close(viewers);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+    close(ends[0]);
+    close(ends[1]);
+    folder_remove(runtime, &error);
+    free(their_folder);
+    free(theirs);
+    free(path);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +154,7 @@ int main(void)
         cmocka_unit_test(modes_are_entered_and_left),
         cmocka_unit_test(only_the_two_keys_detach),
         cmocka_unit_test(a_login_is_not_exported),
+        cmocka_unit_test(a_deleted_socket_comes_back_for_the_nodes_account),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
