@@ -163,12 +163,6 @@ void listing_from_tree(struct listing *listing, const struct tree *tree)
     listing_sort(listing);
 }
 
-bool entry_is_within(const char *path, const char *folder)
-{
-    size_t length = strlen(folder);
-    return strncmp(path, folder, length) == 0 && (!path[length] || path[length] == '/');
-}
-
 bool entry_matches(const struct entry *entry, const struct patterns *patterns)
 {
     const char *names[LISTING_MAX_DEPTH];

@@ -55,7 +55,6 @@ void listing_from_tree(struct listing *listing, const struct tree *tree); /* a f
 
 /* The order of a listing: a folder comes directly before all that it holds. */
 int entry_path_order(const char *a, const char *b);
-bool entry_is_within(const char *path, const char *folder); /* or is that folder */
 
 /* Whether the patterns name it, or a folder that holds it. */
 bool entry_matches(const struct entry *entry, const struct patterns *patterns);

@@ -31,6 +31,7 @@ libbase_a_SOURCES += \
 	lib/patterns.c lib/patterns.h \
 	lib/placing.c lib/placing.h \
 	lib/pool.c lib/pool.h \
+	lib/pty.c lib/pty.h \
 	lib/quantity.c \
 	lib/resources.c lib/resources.h \
 	lib/resp.c lib/resp.h \

@@ -19,7 +19,7 @@
 #include "lib/files.h"
 #include "lib/resp.h"
 #include "lib/text.h"
-#include "providers/setup/archive.h"
+#include "lib/tree.h"
 
 enum { PIECE_BYTES = 64 << 10, SYNC_EVERY_BYTES = 256 << 20, NS_A_SECOND = 1000000000 };
 enum column { SIZE, MTIME, HELD, HELD_HASH };
@@ -134,7 +134,7 @@ int mirror_list(json_t *listing, const char *folder, const char *const *skips, s
 
 static int check_name(const char *name, struct error *error)
 {
-    return archive_name_is_inside(name)
+    return tree_path_is_inside(name, TREE_MAX_DEPTH)
                ? 0
                : error_set(error, "the history names a file outside its directory");
 }

@@ -8,6 +8,7 @@
 #include "core/node/in_container.h"
 #include "lib/files.h"
 #include "lib/json.h"
+#include "lib/pty.h"
 #include "lib/spawn.h"
 #include "providers/setup/login_shell.h"
 
@@ -123,12 +124,11 @@ static int open_pipes(struct command_process *process, const json_t *request, bo
     return problem;
 }
 
-static int open_terminal(struct command_process *process, const json_t *request, char *name,
-                         size_t size)
+static int open_terminal(struct command_process *process, const json_t *request,
+                         struct pty_name *name)
 {
-    int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    process->outputs[0] = master;
-    if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, name, size) != 0)
+    int master = process->outputs[0] = pty_open(name);
+    if (master < 0)
         return -1;
     terminal_resize(master, request);
     process->input = fcntl(master, F_DUPFD_CLOEXEC, 0);
@@ -161,7 +161,7 @@ int command_start(struct command_process *process, const struct this_node *self,
                                         .began = -1,
                                         .has_terminal = json_get_int(request, "rows", 0) > 0};
     struct strv argv = {0}, env = {0};
-    char terminal[64];
+    struct pty_name terminal;
     const char *first = in_container_workdir() ? in_container_workdir() : getenv("HOME");
     const char *folder = job ? job->folder : first && access(first, X_OK) == 0 ? first : "/";
     strv_add_all(&env, job ? job->env.items : environ);
@@ -177,9 +177,9 @@ int command_start(struct command_process *process, const struct this_node *self,
     struct spawn spawn = {.argv = argv.items,
                           .env = env.items,
                           .folder = folder,
-                          .terminal = process->has_terminal ? terminal : NULL,
+                          .terminal = process->has_terminal ? terminal.path : NULL,
                           .fds = {-1, -1, -1, -1, -1, -1, -1}};
-    if (process->has_terminal ? open_terminal(process, request, terminal, sizeof terminal) < 0
+    if (process->has_terminal ? open_terminal(process, request, &terminal) < 0
                               : open_pipes(process, request, parks, &spawn) < 0) {
         error_format_errno(error, "cannot open a %s", process->has_terminal ? "terminal" : "pipe");
         process->pid = -STATUS_CANNOT_RUN;

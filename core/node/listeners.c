@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/node/proc.h"
 #include "lib/files.h"
 #include "lib/text.h"
 
@@ -107,10 +108,8 @@ const struct listener *listeners_of(const struct listeners *list, pid_t pid, int
     for (const struct dirent *entry; (entry = readdir(folder));) {
         ssize_t length = readlinkat(dirfd(folder), entry->d_name, target, sizeof target - 1);
         target[length > 0 ? length : 0] = '\0';
-        if (!text_starts_with(target, "socket:["))
-            continue;
-        uint64_t inode = strtoull(target + strlen("socket:["), NULL, 10);
-        for (size_t i = 0; i < best; i++)
+        uint64_t inode = proc_socket_inode(target);
+        for (size_t i = 0; inode && i < best; i++)
             if (list->items[i].inode == inode && (!port || list->items[i].port == port))
                 best = i;
     }

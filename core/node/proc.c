@@ -167,3 +167,9 @@ int64_t proc_reaped_io_bytes(pid_t pid)
     int64_t all_bytes = proc_io_bytes(pid, "io"), own_bytes = proc_io_bytes(pid, own);
     return own_bytes < 0 || all_bytes < own_bytes ? 0 : all_bytes - own_bytes;
 }
+
+uint64_t proc_socket_inode(const char *target)
+{
+    static const char prefix[] = "socket:[";
+    return text_starts_with(target, prefix) ? strtoull(target + strlen(prefix), NULL, 10) : 0;
+}

@@ -35,3 +35,4 @@ int64_t proc_io_bytes(pid_t pid, const char *leaf);
 int64_t proc_reaped_io_bytes(pid_t pid);
 /* Visits each descriptor of a process, with what it leads to. */
 void proc_each_fd(pid_t pid, void (*visit)(void *data, int fd, const char *target), void *data);
+uint64_t proc_socket_inode(const char *target); /* 0 unless such a target is a socket */

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,14 +18,8 @@ enum { POLL_US = 5000, KILL_WAIT_MS = 5000 };
 
 static bool read_process(struct process *process)
 {
-    char path[32], text[1024];
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process->pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = '\0';
+    char text[1024];
+    proc_read(process->pid, "stat", text, sizeof text);
     const char *after_name = strrchr(text, ')');
     if (!after_name)
         return false;

@@ -19,7 +19,6 @@ enum { CLAIMS_MS = 1500, CLAIMS_WITHOUT_GPUS_MS = 10000 };
 static const double NOTABLE_SHARE = 0.02, NOTABLE_CPUS = 0.2;
 
 struct sampler {
-    uv_loop_t *loop;
     const struct this_node *self;
     struct host host;
     struct gpu_watch *gpus;
@@ -181,7 +180,6 @@ json_t *sampler_load(struct sampler *sampler, bool always)
 struct sampler *sampler_open(uv_loop_t *loop, const struct this_node *self)
 {
     struct sampler *sampler = xcalloc(1, sizeof *sampler);
-    sampler->loop = loop;
     sampler->self = self;
     sampler->presence = -1;
     sampler->gpus = gpu_watch_open(loop, self);

@@ -97,12 +97,8 @@ static bool has_moved(const struct connection *connection)
 
 static void note_holder(void *data, int fd, const char *target)
 {
-    static const char prefix[] = "socket:[";
     struct sockets *sockets = data;
-    if (!text_starts_with(target, prefix))
-        return;
-    struct connection *connection =
-        find(sockets, (uint32_t)strtoul(target + strlen(prefix), NULL, 10));
+    struct connection *connection = find(sockets, (uint32_t)proc_socket_inode(target));
     if (connection)
         connection->holder = sockets->seeking_in;
 }

@@ -15,7 +15,7 @@ enum { MAX_PROCESSES = 512, MAX_WORD_BYTES = 60, PY_SPY_LIMIT_MS = 10000 };
 struct survey {
     const json_t *request;
     struct census census;
-    struct sockets sockets;
+    struct socket_tables sockets;
     struct strv node_env;
     struct py_spy_target *targets;
     size_t target_count, target_capacity;

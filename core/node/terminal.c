@@ -22,6 +22,7 @@
 #include "core/protocol/terminal.h"
 #include "lib/files.h"
 #include "lib/json.h"
+#include "lib/pty.h"
 #include "lib/spawn.h"
 #include "lib/stream.h"
 #include "lib/text.h"
@@ -33,7 +34,7 @@ struct terminal {
     struct fd_watch *signals;
     struct stream *master;
     int slave; /* kept open, or the master would end whenever no program has the terminal open */
-    char name[64];
+    struct pty_name name;
     struct viewers *viewers;
     pid_t child; /* 0 once it has been reaped */
     int status;
@@ -123,11 +124,10 @@ static void set_first_size(int master)
 static int open_terminal(struct terminal *terminal, const char *socket, struct error *error)
 {
     static const struct stream_handlers handlers = {on_output, on_output_end, NULL};
-    int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    int master = pty_open(&terminal->name);
     struct termios modes;
-    if (master < 0 || unlockpt(master) < 0 ||
-        ptsname_r(master, terminal->name, sizeof terminal->name) != 0 ||
-        (terminal->slave = open(terminal->name, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+    if (master < 0 ||
+        (terminal->slave = open(terminal->name.path, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
         tcgetattr(terminal->slave, &modes) < 0) {
         file_close(master);
         return error_errno(error, "cannot open a terminal");
@@ -145,9 +145,9 @@ static pid_t start_command(const struct terminal *terminal, char **argv, struct 
 {
     const char *shell[] = {command_user_shell(environ), NULL};
     bool is_shell = text_equal(argv[0], TERMINAL_SHELL) && !argv[1];
-    return spawn_start(
-        &(struct spawn){.argv = is_shell ? (char *const *)shell : argv, .terminal = terminal->name},
-        error);
+    return spawn_start(&(struct spawn){.argv = is_shell ? (char *const *)shell : argv,
+                                       .terminal = terminal->name.path},
+                       error);
 }
 
 /* The job's reason then names the signal that killed its command. */

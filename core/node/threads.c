@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/node/proc.h"
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/text.h"
@@ -144,9 +145,8 @@ static struct open_file open_file_of(pid_t pid, int fd)
     struct open_file file = {0};
     char link[48];
     snprintf(link, sizeof link, "/proc/%d/fd/%d", (int)pid, fd);
-    if (readlink(link, file.path, sizeof file.path - 1) > 0 &&
-        text_starts_with(file.path, "socket:["))
-        file.socket = strtoull(file.path + strlen("socket:["), NULL, 10);
+    if (readlink(link, file.path, sizeof file.path - 1) > 0)
+        file.socket = proc_socket_inode(file.path);
     return file;
 }
 
@@ -181,8 +181,8 @@ static void add_holder(pid_t pid, struct buf *object)
     free(table);
 }
 
-static void describe_object(pid_t pid, struct system_call *call, const struct sockets *sockets,
-                            json_t *thread)
+static void describe_object(pid_t pid, struct system_call *call,
+                            const struct socket_tables *sockets, json_t *thread)
 {
     struct open_file file = open_file_of(pid, call->fd);
     const struct listener *peer = find_socket(&sockets->peers, file.socket);
@@ -205,8 +205,8 @@ static void describe_object(pid_t pid, struct system_call *call, const struct so
     buf_free(&object);
 }
 
-static void describe_wait(pid_t pid, const char *tid, char state, const struct sockets *sockets,
-                          json_t *thread)
+static void describe_wait(pid_t pid, const char *tid, char state,
+                          const struct socket_tables *sockets, json_t *thread)
 {
     char *text = file_peek("/proc/%d/task/%s/syscall", (int)pid, tid);
     char *wchan = file_peek("/proc/%d/task/%s/wchan", (int)pid, tid);
@@ -226,7 +226,8 @@ static void describe_wait(pid_t pid, const char *tid, char state, const struct s
     free(text);
 }
 
-static void add_thread(pid_t pid, const char *tid, const struct sockets *sockets, json_t *process)
+static void add_thread(pid_t pid, const char *tid, const struct socket_tables *sockets,
+                       json_t *process)
 {
     char *stat = file_peek("/proc/%d/task/%s/stat", (int)pid, tid);
     char *name = strchr(stat, '('), *after_name = strrchr(stat, ')');
@@ -245,7 +246,7 @@ static void add_thread(pid_t pid, const char *tid, const struct sockets *sockets
     free(stat);
 }
 
-static void describe_sockets(pid_t pid, const struct sockets *sockets, json_t *process)
+static void describe_sockets(pid_t pid, const struct socket_tables *sockets, json_t *process)
 {
     struct strv fds = {0};
     char *folder = xasprintf("/proc/%d/fd", (int)pid);
@@ -266,7 +267,8 @@ static void describe_sockets(pid_t pid, const struct sockets *sockets, json_t *p
     free(folder);
 }
 
-bool threads_describe(pid_t pid, const struct sockets *sockets, bool main_only, json_t *process)
+bool threads_describe(pid_t pid, const struct socket_tables *sockets, bool main_only,
+                      json_t *process)
 {
     struct strv tids = {0};
     char *folder = xasprintf("/proc/%d/task", (int)pid), *main = xasprintf("%d", (int)pid);

@@ -10,14 +10,15 @@
 
 enum { THREADS_MAX = 256 }; /* of one process */
 
-struct sockets {
+struct socket_tables {
     struct listeners listeners;
     struct listeners peers;
 };
 
 /* Sets "threads", with the main one first, "port" and "connections", as docs/protocol.md has them.
  * Returns false if the process has gone. */
-bool threads_describe(pid_t pid, const struct sockets *sockets, bool main_only, json_t *process);
+bool threads_describe(pid_t pid, const struct socket_tables *sockets, bool main_only,
+                      json_t *process);
 
 /* A thread's system call, as its /proc/PID/task/TID/syscall gives it. */
 struct system_call {

@@ -90,7 +90,7 @@ static char *read_link(const struct scan *scan, size_t depth)
         return NULL;
     const char *roots[] = {scan->workdir->root, json_get_text(scan->workdir->order, "link", NULL)};
     for (size_t i = 0; i < ARRAY_COUNT(roots); i++) {
-        if (!roots[i] || !entry_is_within(target, roots[i]))
+        if (!roots[i] || !path_is_within(target, roots[i]))
             continue;
         const char *inside = target + strlen(roots[i]);
         struct buf relative = {0};

@@ -11,6 +11,7 @@
 
 #include "lib/files.h"
 #include "lib/text.h"
+#include "lib/tree.h"
 
 enum { PIECE_BYTES = 64 << 10 };
 
@@ -63,19 +64,11 @@ void archive_end(struct buf *out)
     resp_write_array(out, 1, &(struct resp_field){"end", 3});
 }
 
-bool archive_name_is_inside(const char *name)
-{
-    char *wrapped = xasprintf("/%s/", name);
-    bool is = !strstr(wrapped, "/../") && !strstr(wrapped, "//");
-    free(wrapped);
-    return is;
-}
-
 static int open_file(struct unpacking *unpacking, const char *name, const char *mode_text,
                      struct error *error)
 {
     int64_t mode;
-    if (!archive_name_is_inside(name) || !text_parse_int(mode_text, &mode))
+    if (!tree_path_is_inside(name, TREE_MAX_DEPTH) || !text_parse_int(mode_text, &mode))
         return error_set(error, "the archive names a file outside its directory");
     char *path = xasprintf("%s/%s", unpacking->folder, name), *parent = path_parent(path);
     if (folder_make(parent, error) == 0) {

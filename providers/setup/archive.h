@@ -10,7 +10,6 @@ void archive_add_bytes(struct buf *out, const char *name, int mode, const void *
 int archive_add_file(struct buf *out, const char *name, const char *path, struct error *error);
 void archive_end(struct buf *out);
 
-bool archive_name_is_inside(const char *name); /* relative, and without ".." */
 /* Reads an archive from `input`. Fails unless all of it came and was written. */
 int archive_unpack(int input, const char *folder, struct error *error);
 /* `raytop-node unpack FOLDER`: reads an archive from standard input. */

@@ -9,18 +9,22 @@
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/log.h"
+#include "lib/pool.h"
 #include "lib/timer.h"
 
 enum { MIN_PERIOD_MS = 250, MAX_PERIOD_MS = 30000, RENEWALS_IN_A_TERM = 4 };
 
 struct lease {
-    struct provider *provider; /* NULL once closed */
+    struct provider *provider;
     char *path;
     struct timer *timer;
-    uv_work_t work;
-    bool is_renewing;
+    struct pool_work *renewing;
+};
+
+struct renewal {
+    struct lease *lease;
+    char *path;
     int64_t deadline_ms;
-    struct error problem; /* of the last renewal */
 };
 
 int64_t lease_period_ms(const struct config *config)
@@ -42,30 +46,25 @@ static int write_deadline(const char *path, int64_t deadline_ms, struct error *e
     return result;
 }
 
-static void release(struct lease *lease)
+static int write_renewal(void *data, struct error *error)
 {
-    free(lease->path);
-    free(lease);
+    const struct renewal *renewal = data;
+    return write_deadline(renewal->path, renewal->deadline_ms, error);
 }
 
-static void renew_in_thread(uv_work_t *work)
+static void on_renewed(void *data, const struct error *error)
 {
-    struct lease *lease = work->data;
-    lease->problem.kind = ERROR_NONE;
-    write_deadline(lease->path, lease->deadline_ms, &lease->problem);
-}
-
-static void on_renewed(uv_work_t *work, int status)
-{
-    struct lease *lease = work->data;
-    lease->is_renewing = false;
-    if (!lease->provider) {
-        release(lease);
-        return;
-    }
-    if (lease->problem.kind)
-        log_line("the allocations' lease was not renewed: %s", lease->problem.text);
+    struct lease *lease = ((struct renewal *)data)->lease;
+    lease->renewing = NULL;
+    if (error)
+        log_line("the allocations' lease was not renewed: %s", error->text);
     timer_start(lease->timer, lease_period_ms(lease->provider->options.config));
+}
+
+static void free_renewal(void *data)
+{
+    free(((struct renewal *)data)->path);
+    free(data);
 }
 
 static int64_t next_deadline_ms(const struct provider *provider)
@@ -75,10 +74,14 @@ static int64_t next_deadline_ms(const struct provider *provider)
 
 static void renew(void *data)
 {
+    static const struct pool_steps steps = {
+        .run = write_renewal, .done = on_renewed, .release = free_renewal};
     struct lease *lease = data;
-    lease->deadline_ms = next_deadline_ms(lease->provider);
-    lease->is_renewing = true;
-    uv_queue_work(lease->provider->loop, &lease->work, renew_in_thread, on_renewed);
+    struct renewal *renewal = xmalloc(sizeof *renewal);
+    *renewal = (struct renewal){.lease = lease,
+                                .path = xstrdup(lease->path),
+                                .deadline_ms = next_deadline_ms(lease->provider)};
+    lease->renewing = pool_run(lease->provider->loop, &steps, renewal);
 }
 
 struct lease *lease_open(struct provider *provider, const char *path)
@@ -87,7 +90,6 @@ struct lease *lease_open(struct provider *provider, const char *path)
     struct lease *lease = xcalloc(1, sizeof *lease);
     lease->provider = provider;
     lease->path = xstrdup(path);
-    lease->work.data = lease;
     lease->timer = timer_new(provider->loop, renew, lease);
     timer_start(lease->timer, lease_period_ms(provider->options.config));
     return lease;
@@ -96,7 +98,7 @@ struct lease *lease_open(struct provider *provider, const char *path)
 void lease_close(struct lease *lease)
 {
     timer_free(lease->timer);
-    lease->provider = NULL;
-    if (!lease->is_renewing)
-        release(lease);
+    pool_abandon(lease->renewing);
+    free(lease->path);
+    free(lease);
 }

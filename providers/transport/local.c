@@ -5,12 +5,13 @@
 #include <unistd.h>
 
 #include "lib/files.h"
+#include "lib/pty.h"
 #include "lib/spawn.h"
 #include "lib/stream.h"
 #include "lib/timer.h"
 #include "providers/transport/transport.h"
 
-enum { TERMINAL_NAME_SIZE = 64, GENTLE_MS = 5000 };
+enum { GENTLE_MS = 5000 };
 
 struct local {
     struct transport transport;
@@ -103,12 +104,10 @@ static int make_pipes(int theirs[3], int ours[3])
     return 0;
 }
 
-static int make_terminal(char name[TERMINAL_NAME_SIZE], int ours[3])
+static int make_terminal(struct pty_name *name, int ours[3])
 {
-    int fd = ours[STDOUT_FILENO] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || unlockpt(fd) < 0 || ptsname_r(fd, name, TERMINAL_NAME_SIZE) != 0)
-        return -1;
-    return ours[STDIN_FILENO] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    int fd = ours[STDOUT_FILENO] = pty_open(name);
+    return ours[STDIN_FILENO] = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
 /* The line may hold a secret, so it travels in the environment. RAYTOP_PROGRAMS tells an uploaded
@@ -139,11 +138,11 @@ static void run(struct transport_command *command, const char *line, bool on_ter
     struct child *child = command->state = xcalloc(1, sizeof *child);
     child->command = command;
 
-    char terminal[TERMINAL_NAME_SIZE];
+    struct pty_name terminal;
     struct spawn spawn = {
-        .terminal = on_terminal ? terminal : NULL, .fds = {-1, -1, -1}, .fd_count = 3};
+        .terminal = on_terminal ? terminal.path : NULL, .fds = {-1, -1, -1}, .fd_count = 3};
     int ours[] = {-1, -1, -1};
-    if ((on_terminal ? make_terminal(terminal, ours) : make_pipes(spawn.fds, ours)) < 0)
+    if ((on_terminal ? make_terminal(&terminal, ours) : make_pipes(spawn.fds, ours)) < 0)
         error_format_errno(&child->problem, "cannot start /bin/sh");
     else
         child->pid = start_shell(child, loop, line, spawn);

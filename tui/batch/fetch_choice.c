@@ -51,7 +51,7 @@ static bool choose_within(struct choice *choice, const char *path)
 {
     bool is_new = false;
     for (size_t i = place_of(choice, path);
-         i < choice->count && entry_is_within(choice->all[i].entry->path, path); i++) {
+         i < choice->count && path_is_within(choice->all[i].entry->path, path); i++) {
         is_new |= !choice->is_chosen[i];
         choice->is_chosen[i] = true;
     }
@@ -80,7 +80,7 @@ static bool choose_matches(struct choice *choice, const char *text)
     for (size_t i = 0; i < choice->count; i++) {
         const struct entry *entry = choice->all[i].entry;
         if (entry->kind != ENTRY_DELETED &&
-            (entry_is_within(entry->path, text) || entry_matches(entry, &pattern)))
+            (path_is_within(entry->path, text) || entry_matches(entry, &pattern)))
             is_met = choice->is_chosen[i] = true;
     }
     patterns_free(&pattern);
@@ -130,7 +130,7 @@ static bool is_also_a_folder(const struct choice *choice, size_t first)
 {
     const char *path = choice->all[first].entry->path;
     for (size_t i = first + 1;
-         i < choice->count && entry_is_within(choice->all[i].entry->path, path); i++) {
+         i < choice->count && path_is_within(choice->all[i].entry->path, path); i++) {
         const struct entry *entry = choice->all[i].entry;
         if (choice->is_chosen[i] && (text_equal(entry->path, path) ? entry->kind == ENTRY_FOLDER
                                                                    : entry->kind != ENTRY_DELETED))
