@@ -47,8 +47,9 @@ json_t *aws_user_data(const struct cloud *cloud, const struct order *order);
 void aws_create(struct cloud *cloud, const struct order *order, api_done *done, void *data);
 void aws_tag(struct cloud *cloud, const struct instance *instance, const json_t *tags,
              api_done *done, void *data);
-void aws_revive(struct cloud *cloud, const struct instance *instance, const struct order *order,
-                int step, api_done *done, void *data);
+void aws_set_keys(struct cloud *cloud, const struct instance *instance, const struct order *order,
+                  api_done *done, void *data);
+void aws_start(struct cloud *cloud, const struct machine *machine, api_done *done, void *data);
 
 /* prepare.c. A type's facts also hold "template", the launch template's data if it has one. */
 int aws_prepare(struct cloud *cloud, json_t *facts, struct error *error);
@@ -65,7 +66,6 @@ int aws_prepare_groups(struct aws *aws, json_t *types, struct error *error);
 void aws_settle_interfaces(json_t *type, bool is_private);
 json_t *aws_first_interface(const json_t *type);
 bool aws_asks_for_public_address(const json_t *type);
-bool aws_template_has_groups(const json_t *type);                 /* outside its interfaces */
 void aws_add_network(json_t *request, const struct order *order); /* its subnet and group */
 
 /* firewall.c: `group` is EC2's description. One that `is_theirs` only draws a warning. */

@@ -246,7 +246,7 @@ int aws_settle_rules(struct aws *aws, const json_t *group, const char *name, boo
                             .id = json_get_text(group, "groupId", ""),
                             .name = name,
                             .port = login_port(&aws->cloud),
-                            .is_private = json_get_bool(options, "use_internal_ips"),
+                            .is_private = cloud_is_private(&aws->cloud),
                             .present = grants_of(json_object_get(group, "ipPermissions"), true),
                             .wanted = grants_of(rules, false),
                             .too_wide = json_array()};

@@ -71,7 +71,8 @@ static void fill_all(json_t *interfaces, const char *key, json_t *value)
             fill(interface, key, value);
 }
 
-bool aws_template_has_groups(const json_t *type)
+/* Outside its interfaces. */
+static bool template_has_groups(const json_t *type)
 {
     const json_t *template = json_object_get(type, "template");
     return json_array_size(json_object_get(template, "securityGroupIdSet")) ||
@@ -85,8 +86,7 @@ void aws_settle_interfaces(json_t *type, bool is_private)
     /* The request's replace the template's, so they are repeated whole. */
     if (!json_object_get(request, "NetworkInterfaces") && json_array_size(described))
         json_set(request, "NetworkInterfaces", as_request(described));
-    if (!json_object_get(request, "NetworkInterfaces") && is_private &&
-        !aws_template_has_groups(type))
+    if (!json_object_get(request, "NetworkInterfaces") && is_private && !template_has_groups(type))
         json_set(request, "NetworkInterfaces",
                  json_pack("[{sisb}]", "DeviceIndex", 0, "DeleteOnTermination", 1));
     json_t *interfaces = json_object_get(request, "NetworkInterfaces");

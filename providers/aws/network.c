@@ -78,7 +78,7 @@ static void read_wishes(const struct aws *aws, json_t *type, struct wishes *wish
     json_t *request = json_object_get(type, "request");
     const json_t *interface = aws_first_interface(type);
     const char *zone = placed_zone(type), *one = json_get_text(interface, "SubnetId", NULL);
-    bool is_private = json_get_bool(config->provider_options, "use_internal_ips");
+    bool is_private = cloud_is_private(&aws->cloud);
     wishes->is_pinned = one || json_object_get(interface, "NetworkInterfaceId") ||
                         aws_setting(type, "SecurityGroups", "securityGroupSet");
     if (one || (one = json_get_text(request, "SubnetId", NULL)))
@@ -186,8 +186,7 @@ static int place_type(struct aws *aws, json_t *type, const json_t *subnets, cons
     struct wishes wishes = {0};
     if (replace_group_names(aws, json_object_get(type, "request"), error) < 0)
         return -1;
-    aws_settle_interfaces(
-        type, json_get_bool(cloud_config(&aws->cloud)->provider_options, "use_internal_ips"));
+    aws_settle_interfaces(type, cloud_is_private(&aws->cloud));
     read_wishes(aws, type, &wishes);
     int result = find_vpc_of_groups(aws, type, &wishes.vpc, error);
     if (!wishes.vpc && !wishes.subnets.count)

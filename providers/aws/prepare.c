@@ -277,7 +277,7 @@ static int prepare_key(struct aws *aws, json_t *facts, struct error *error)
 static void warn_of_public_addresses(struct cloud *cloud, const json_t *types)
 {
     struct instances list = {0};
-    if (json_get_bool(cloud_config(cloud)->provider_options, "use_internal_ips"))
+    if (cloud_is_private(cloud))
         cloud_list_all(&cloud->provider, &list, &(struct error){0});
     for (const struct instance *each = list.items; each < list.items + list.count; each++)
         if (instance_is_live(each) && cloud_is_ours(&cloud->provider, each) &&

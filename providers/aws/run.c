@@ -57,20 +57,17 @@ void aws_tag(struct cloud *cloud, const struct instance *instance, const json_t 
         done, data);
 }
 
-void aws_revive(struct cloud *cloud, const struct instance *instance, const struct order *order,
-                int step, api_done *done, void *data)
+void aws_set_keys(struct cloud *cloud, const struct instance *instance, const struct order *order,
+                  api_done *done, void *data)
 {
-    static const char *const actions[REVIVE_STEPS] = {"ModifyInstanceAttribute", "CreateTags",
-                                                      "StartInstances"};
-    const char *id = instance->machine.id;
-    json_t *parameters;
-    if (step == 0)
-        parameters = json_pack("{ssssso}", "InstanceId", id, "Attribute", "userData", "Value",
-                               aws_user_data(cloud, order));
-    else if (step == 1)
-        parameters =
-            json_pack("{s[s]so}", "ResourceId", id, "Tags", tag_list((json_t *)order->tags));
-    else
-        parameters = json_pack("{s[s]}", "InstanceId", id);
-    aws_send(aws_of(cloud), SERVICE_EC2, actions[step], parameters, done, data);
+    aws_send(aws_of(cloud), SERVICE_EC2, "ModifyInstanceAttribute",
+             json_pack("{ssssso}", "InstanceId", instance->machine.id, "Attribute", "userData",
+                       "Value", aws_user_data(cloud, order)),
+             done, data);
+}
+
+void aws_start(struct cloud *cloud, const struct machine *machine, api_done *done, void *data)
+{
+    aws_send(aws_of(cloud), SERVICE_EC2, "StartInstances",
+             json_pack("{s[s]}", "InstanceId", machine->id), done, data);
 }

@@ -41,9 +41,10 @@ struct backend {
     /* OUTCOME_EXISTS: the token is spent. */
     void (*create)(struct cloud *cloud, const struct order *order, api_done *done, void *data);
     void (*read_created)(struct instances *list, const json_t *body);
-    /* Steps 0 and 1 give a stopped machine the order's keys and tags; the last starts it. */
-    void (*revive)(struct cloud *cloud, const struct instance *instance, const struct order *order,
-                   int step, api_done *done, void *data);
+    /* A stopped machine serves again after set_keys(), tag() and start(). */
+    void (*set_keys)(struct cloud *cloud, const struct instance *instance,
+                     const struct order *order, api_done *done, void *data);
+    void (*start)(struct cloud *cloud, const struct machine *machine, api_done *done, void *data);
     /* Sets these tags, and leaves the others. */
     void (*tag)(struct cloud *cloud, const struct instance *instance, const json_t *tags,
                 api_done *done, void *data);
@@ -61,8 +62,6 @@ struct backend {
 
     void (*close)(struct cloud *cloud); /* frees it */
 };
-
-enum { REVIVE_STEPS = 3 };
 
 /* The first member of each backend's own struct. */
 struct cloud {
@@ -94,6 +93,7 @@ struct provider *cloud_open(struct cloud *cloud, const struct backend *backend, 
 const struct config *cloud_config(const struct cloud *cloud);
 const json_t *cloud_type_facts(const struct cloud *cloud, const struct config_node_type *type);
 bool cloud_caches(const struct cloud *cloud);
+bool cloud_is_private(const struct cloud *cloud);    /* by use_internal_ips */
 struct label cloud_owner(const struct cloud *cloud); /* as a tag */
 /* Of something that raytop makes for the cluster, in at most `limit` bytes. The caller frees it. */
 char *cloud_name(const struct cloud *cloud, size_t limit);

@@ -53,6 +53,11 @@ bool cloud_caches(const struct cloud *cloud)
     return json_get_bool(cloud_config(cloud)->provider_options, "cache_stopped_nodes");
 }
 
+bool cloud_is_private(const struct cloud *cloud)
+{
+    return json_get_bool(cloud_config(cloud)->provider_options, "use_internal_ips");
+}
+
 /* Whether the file has changed since it was launched, so that no launch would use it again. */
 static bool is_outdated(const struct provider *provider, const struct instance *instance)
 {
@@ -124,7 +129,7 @@ static void read_list(const struct cloud *cloud, struct instances *list, const j
 {
     instances_free(list);
     cloud->backend->read_list(list, body);
-    if (json_get_bool(cloud_config(cloud)->provider_options, "use_internal_ips"))
+    if (cloud_is_private(cloud))
         for (size_t i = 0; i < list->count; i++)
             xstrset(&list->items[i].machine.public_address, NULL);
 }

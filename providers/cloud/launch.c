@@ -28,6 +28,8 @@ enum stage {
     STAGE_BOOTING, /* has a machine, which is not listed as running yet */
 };
 
+enum revive_step { REVIVE_KEYS, REVIVE_TAGS, REVIVE_START };
+
 struct launch {
     struct cloud *cloud;
     char *node;
@@ -44,7 +46,7 @@ struct launch {
     int ordered_count; /* by the last request that began with it */
     char *id;
     bool is_revived;
-    int revive_step;
+    enum revive_step revive_step;
     int64_t entered_ms;
     provider_launched *done;
     void *data;
@@ -108,7 +110,7 @@ struct hash launches_key(const struct cloud *cloud, const struct config_node_typ
     json_t *parts = json_pack("[OO?sb]", type->node_config, json_object_get(facts, "zones"),
                               login_user(cloud), is_head);
     /* One that was launched with a public address gets another when it starts. */
-    if (json_get_bool(cloud_config(cloud)->provider_options, "use_internal_ips"))
+    if (cloud_is_private(cloud))
         json_array_append_new(parts, json_string("private"));
     char *text = json_dumps(parts, JSON_COMPACT | JSON_SORT_KEYS);
     struct hash key = hash_bytes(text, strlen(text));
@@ -183,7 +185,12 @@ static void revive(struct launch *launch)
     if (launch->wanted && instance->launch_key) /* it is still what it was launched as */
         json_set_text(tags, TAG_LAUNCH_KEY, instance->launch_key);
     launch->stage = STAGE_ASKING;
-    cloud->backend->revive(cloud, instance, &order, launch->revive_step, on_revive_step, launch);
+    if (launch->revive_step == REVIVE_KEYS)
+        cloud->backend->set_keys(cloud, instance, &order, on_revive_step, launch);
+    else if (launch->revive_step == REVIVE_TAGS)
+        cloud->backend->tag(cloud, instance, tags, on_revive_step, launch);
+    else
+        cloud->backend->start(cloud, &instance->machine, on_revive_step, launch);
     json_decref(tags);
 }
 
@@ -197,7 +204,8 @@ static void on_revive_step(void *data, const struct answer *answer)
         cloud_say(launch->cloud, "The stopped machine %s cannot be used again: %s", launch->id,
                   answer->error.text);
         enter(launch, STAGE_WANTING);
-    } else if (++launch->revive_step < REVIVE_STEPS) {
+    } else if (launch->revive_step != REVIVE_START) {
+        launch->revive_step++;
         revive(launch);
     } else {
         launch->is_revived = true;

@@ -8,10 +8,11 @@
 #include "lib/text.h"
 #include "providers/cloud/backend.h"
 #include "providers/transport/ssh/keys.h"
+#include "providers/transport/ssh/target.h"
 
 #define MADE_COMMENT "made-by-raytop"
 
-enum { KEY_MAX_BYTES = 64 << 10, SSH_PORT = 22, GUARD_PERIOD_S = 30 };
+enum { KEY_MAX_BYTES = 64 << 10, GUARD_PERIOD_S = 30 };
 
 const char *login_user(const struct cloud *cloud)
 {
@@ -22,7 +23,7 @@ const char *login_user(const struct cloud *cloud)
 int login_port(const struct cloud *cloud)
 {
     int port = cloud_config(cloud)->auth.ssh_port;
-    return port ? port : SSH_PORT;
+    return port ? port : SSH_DEFAULT_PORT;
 }
 
 static char *own_key_path(const char *leaf, const char *suffix)

@@ -95,7 +95,7 @@ static int make_ssh_rule(const struct firewall *firewall, struct error *error)
     struct gcp *gcp = firewall->gcp;
     json_t *rule = json_pack(
         "{so s[{ss s[o]}]}", "sourceRanges",
-        gcp_is_private(gcp) ? make_private_sources(firewall) : json_pack("[s]", ANYWHERE),
+        cloud_is_private(&gcp->cloud) ? make_private_sources(firewall) : json_pack("[s]", ANYWHERE),
         "allowed", "IPProtocol", "tcp", "ports", json_sprintf("%d", login_port(&gcp->cloud)));
     return make_rule(firewall, gcp->ssh_name, gcp->ssh_name, rule, error);
 }
@@ -144,11 +144,12 @@ static int review_ssh_rule(const struct firewall *firewall, json_t *rule, struct
         change_rule(firewall, rule, "targetTags", json_pack("[s]", gcp->ssh_name), "Narrowed",
                     "to machines without networkInterfaces of their own", error) < 0)
         return -1;
-    if (gcp_is_private(gcp) && is_from_anywhere(rule))
+    if (cloud_is_private(&gcp->cloud) && is_from_anywhere(rule))
         return change_rule(firewall, rule, "sourceRanges", make_private_sources(firewall),
                            "Narrowed", "to private addresses, since the file has use_internal_ips",
                            error);
-    if (!gcp_is_private(gcp) && firewall->opens_head && has_private_sources(firewall, rule))
+    if (!cloud_is_private(&gcp->cloud) && firewall->opens_head &&
+        has_private_sources(firewall, rule))
         return change_rule(firewall, rule, "sourceRanges", json_pack("[s]", ANYWHERE), "Opened",
                            "to every address, since the file no longer has use_internal_ips",
                            error);
@@ -200,7 +201,7 @@ static int settle(const struct firewall *firewall, struct error *error)
                       "The firewall rule %s was removed, so it is not made again before `raytop "
                       "down --purge`",
                       gcp->ssh_name);
-        if (!gcp_is_private(gcp) && !is_from_anywhere(ssh))
+        if (!cloud_is_private(&gcp->cloud) && !is_from_anywhere(ssh))
             warn_of_wider_rules(firewall);
     }
     return inside ? 0

@@ -94,8 +94,9 @@ void gcp_close_os_login(struct gcp *gcp);
 void gcp_create(struct cloud *cloud, const struct order *order, api_done *done, void *data);
 void gcp_tag(struct cloud *cloud, const struct instance *instance, const json_t *tags,
              api_done *done, void *data);
-void gcp_revive(struct cloud *cloud, const struct instance *instance, const struct order *order,
-                int step, api_done *done, void *data);
+void gcp_set_keys(struct cloud *cloud, const struct instance *instance, const struct order *order,
+                  api_done *done, void *data);
+void gcp_start(struct cloud *cloud, const struct machine *machine, api_done *done, void *data);
 
 /* prepare.c. A type's facts also hold "template", the instance template's properties if it has one;
  * and in its "request", `metadata` is a plain map. */
@@ -103,7 +104,6 @@ int gcp_prepare(struct cloud *cloud, json_t *facts, struct error *error);
 json_t *gcp_setting(const json_t *type, const char *name); /* its request's, else its template's */
 
 /* network.c */
-bool gcp_is_private(const struct gcp *gcp);
 int gcp_prepare_network(struct gcp *gcp, json_t *types, const struct instances *machines,
                         struct error *error);
 

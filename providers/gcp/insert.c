@@ -83,26 +83,20 @@ void gcp_tag(struct cloud *cloud, const struct instance *instance, const json_t 
                 done, data);
 }
 
-void gcp_revive(struct cloud *cloud, const struct instance *instance, const struct order *order,
-                int step, api_done *done, void *data)
+void gcp_set_keys(struct cloud *cloud, const struct instance *instance, const struct order *order,
+                  api_done *done, void *data)
 {
-    static const struct {
-        const char *what, *rest;
-    } steps[REVIVE_STEPS] = {{"compute.instances.setMetadata", "/setMetadata"},
-                             {"compute.instances.setLabels", "/setLabels"},
-                             {"compute.instances.start", "/start"}};
-    char *path = gcp_machine_path(&instance->machine, steps[step].rest);
-    json_t *body = NULL;
-    bool lacks_user = false;
-    if (step == 0) {
-        body = gcp_make_metadata(cloud, order, instance, &lacks_user);
-        json_object_set(body, "fingerprint",
-                        json_object_get(json_object_get(instance->raw, "metadata"), "fingerprint"));
-    } else if (step == 1) {
-        body = json_pack("{sosO*}", "labels",
-                         make_labels(json_object_get(instance->raw, "labels"), order),
-                         "labelFingerprint", json_object_get(instance->raw, "labelFingerprint"));
-    }
-    (lacks_user ? gcp_operate_with_user : gcp_operate)(gcp_of(cloud), steps[step].what, path, body,
-                                                       done, data);
+    bool lacks_user;
+    json_t *body = gcp_make_metadata(cloud, order, instance, &lacks_user);
+    json_object_set(body, "fingerprint",
+                    json_object_get(json_object_get(instance->raw, "metadata"), "fingerprint"));
+    (lacks_user ? gcp_operate_with_user : gcp_operate)(
+        gcp_of(cloud), "compute.instances.setMetadata",
+        gcp_machine_path(&instance->machine, "/setMetadata"), body, done, data);
+}
+
+void gcp_start(struct cloud *cloud, const struct machine *machine, api_done *done, void *data)
+{
+    gcp_operate(gcp_of(cloud), "compute.instances.start", gcp_machine_path(machine, "/start"), NULL,
+                done, data);
 }

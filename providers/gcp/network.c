@@ -62,11 +62,6 @@ static json_t *find_subnetwork(struct gcp *gcp, const char *zone, struct error *
     return best;
 }
 
-bool gcp_is_private(const struct gcp *gcp)
-{
-    return json_get_bool(cloud_config(&gcp->cloud)->provider_options, "use_internal_ips");
-}
-
 /* A template has a public address unless its maker took care. Only the file itself overrules
  * use_internal_ips. */
 static void keep_template_private(json_t *type)
@@ -87,7 +82,7 @@ static void join_subnetwork(const struct gcp *gcp, json_t *type, const json_t *s
 {
     json_t *request = json_object_get(type, "request");
     json_t *interface = json_pack("{ss}", "subnetwork", json_get_text(subnetwork, "selfLink", ""));
-    if (!gcp_is_private(gcp))
+    if (!cloud_is_private(&gcp->cloud))
         json_set(interface, "accessConfigs", json_pack("[{ss}]", "type", "ONE_TO_ONE_NAT"));
     json_set(request, "networkInterfaces", json_pack("[o]", interface));
     json_append(json_object_get(request, "tags"), "items", json_string(gcp->ssh_name));
@@ -146,7 +141,7 @@ int gcp_prepare_network(struct gcp *gcp, json_t *types, const struct instances *
     json_object_foreach (types, name, type) {
         const json_t *zones = json_object_get(type, "zones");
         if (gcp_setting(type, "networkInterfaces")) {
-            if (gcp_is_private(gcp))
+            if (cloud_is_private(&gcp->cloud))
                 keep_template_private(type);
             continue;
         }
@@ -160,7 +155,7 @@ int gcp_prepare_network(struct gcp *gcp, json_t *types, const struct instances *
         join_subnetwork(gcp, type, subnetwork);
     }
     int result = gcp_prepare_firewall(gcp, subnetwork, opens_head, machines, error);
-    for (size_t i = 0; gcp_is_private(gcp) && i < machines->count && result == 0; i++)
+    for (size_t i = 0; cloud_is_private(&gcp->cloud) && i < machines->count && result == 0; i++)
         result = make_private(gcp, types, &machines->items[i], error);
     json_decref(subnetwork);
     return result;
