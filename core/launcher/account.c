@@ -4,7 +4,6 @@
 
 #include "core/launcher/launcher.h"
 #include "core/launcher/link/link.h"
-#include "lib/ask.h"
 #include "lib/backoff.h"
 #include "lib/clock.h"
 #include "providers/cloud/cloud.h"
@@ -227,16 +226,16 @@ static int purge_the_rest(const struct sweep *sweep, struct error *error)
 static int confirm(struct sweep *sweep, struct error *error)
 {
     struct launcher *launcher = sweep->launcher;
-    if (!launcher_flag(launcher, "ask") || launcher_flag(launcher, "yes") || sweep->purges)
+    if (!launcher_asks(launcher) || sweep->purges)
         return 0;
     if (cloud_list_all(launcher->provider, &sweep->list, error) < 0)
         return -1;
     for (size_t i = 0; i < sweep->list.count; i++)
         if (is_to_end(sweep, &sweep->list.items[i]))
-            return ask_yes(
-                       "The cloud still has machines of this cluster, perhaps with jobs. End them?")
-                       ? 0
-                       : error_set(error, "nothing was changed");
+            return launcher_confirm(
+                launcher,
+                "The cloud still has machines of this cluster, perhaps with jobs. End them?",
+                error);
     return 0;
 }
 

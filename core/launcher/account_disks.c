@@ -104,7 +104,7 @@ static bool confirm_lasting(struct launcher *launcher, const struct disks *disks
 {
     if (launcher_flag(launcher, "delete-disks"))
         return say_those(launcher, "--delete-disks deletes these:", disks, machines, DISK_LASTING);
-    return launcher_flag(launcher, "ask") && !launcher_flag(launcher, "yes") &&
+    return launcher_asks(launcher) &&
            say_those(launcher, "These are left:", disks, machines, DISK_LASTING) &&
            ask_yes("Delete them too, with all that they hold?");
 }

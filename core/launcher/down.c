@@ -35,8 +35,7 @@ static const char *head_name(const struct launcher *launcher)
 static int log_in_to_head(struct launcher *launcher, bool is_asleep, struct error *error)
 {
     /* Only the core can say which results --purge would lose, should anybody be there to ask. */
-    bool asks = launcher_flag(launcher, "purge") && launcher_flag(launcher, "ask") &&
-                !launcher_flag(launcher, "yes");
+    bool asks = launcher_flag(launcher, "purge") && launcher_asks(launcher);
     bool may_wake = launcher_traits(launcher)->can_sleep && !launcher_abandons(launcher) &&
                     !launcher_flag(launcher, "workers-only");
     if (is_asleep && launcher_abandons(launcher) && !asks &&
@@ -461,9 +460,7 @@ static int tear_down(struct down *down, struct error *error)
             progress_say(&launcher->progress, "%s", fate);
         else if (fate)
             error_format(error, error->kind, "%s\n%s",
-                         text_equal(error->text, "nothing was changed") ? "nothing was torn down"
-                                                                        : error->text,
-                         fate);
+                         launcher->was_declined ? "nothing was torn down" : error->text, fate);
         free(fate);
     }
     json_decref(answer);

@@ -6,7 +6,6 @@
 #include "core/client/target.h"
 #include "core/launcher/history_staging.h"
 #include "core/launcher/launcher.h"
-#include "lib/ask.h"
 #include "lib/files.h"
 #include "lib/paths.h"
 
@@ -153,6 +152,5 @@ int down_confirm_purge(struct launcher *launcher, struct error *error)
     json_decref(answer);
     client_close(archive);
     target_free(&target);
-    bool asks = count && launcher_flag(launcher, "ask") && !launcher_flag(launcher, "yes");
-    return !asks || ask_yes("Delete them?") ? 0 : error_set(error, "nothing was changed");
+    return count && launcher_asks(launcher) ? launcher_confirm(launcher, "Delete them?", error) : 0;
 }

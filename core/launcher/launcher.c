@@ -168,6 +168,17 @@ void launcher_note_last_job(struct launcher *launcher, int64_t number)
         launcher->record.last_job = number;
 }
 
+bool launcher_asks(const struct launcher *launcher)
+{
+    return launcher_flag(launcher, "ask") && !launcher_flag(launcher, "yes");
+}
+
+int launcher_confirm(struct launcher *launcher, const char *question, struct error *error)
+{
+    launcher->was_declined = !ask_yes(question);
+    return launcher->was_declined ? error_set(error, "nothing was changed") : 0;
+}
+
 bool launcher_abandons(const struct launcher *launcher)
 {
     return launcher_flag(launcher, "abandon") || launcher_flag(launcher, "purge");
@@ -292,12 +303,10 @@ json_t *launcher_call_forcing(struct launcher *launcher, const char *verb, json_
         if (asks)
             progress_say(&launcher->progress, "warning: %s", list);
         json_set_bool(body, "force", true);
-        if (asks && ask_yes("End them?"))
-            answer = call(launcher, verb, body, error);
-        else if (asks)
-            error_format(error, ERROR_FAILED, "nothing was changed");
-        else
+        if (!asks)
             error_format(error, ERROR_FAILED, "%s\nWait for them, or add --force.", list);
+        else if (launcher_confirm(launcher, "End them?", error) == 0)
+            answer = call(launcher, verb, body, error);
         free(list);
     }
     json_decref(body);

@@ -29,6 +29,7 @@ struct launcher {
     struct provider *provider;
     bool expects_sleep; /* the core has said that it is about to stop its head */
     bool is_waking;     /* the record's launch goes on, on its stopped head */
+    bool was_declined;  /* the user has answered launcher_confirm() with no */
     bool is_head_elsewhere;
     struct host_shell head;
     struct probe head_probe;
@@ -58,6 +59,9 @@ void launcher_set_held(struct launcher *launcher, json_t *held); /* takes the re
 /* The console runs us again with its terminal, if that is what a login lacked. */
 void launcher_note_failed_login(struct launcher *launcher, const struct error *error);
 void launcher_note_last_job(struct launcher *launcher, int64_t number);
+bool launcher_asks(const struct launcher *launcher); /* at a terminal, and without --yes */
+/* Asks, and fails unless the answer is yes. */
+int launcher_confirm(struct launcher *launcher, const char *question, struct error *error);
 /* Whether the user has given up what cannot be brought home. */
 bool launcher_abandons(const struct launcher *launcher);
 /* Until SIGINT is given its default again, it prints `note`, which must stay, and exits. */
