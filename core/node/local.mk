@@ -61,6 +61,8 @@ libcore_a_SOURCES += \
 	core/node/stop.c \
 	core/node/terminal.c \
 	core/node/this_node.c core/node/this_node.h \
+	core/node/this_node_disk.c \
+	core/node/this_node_unpack.c \
 	core/node/threads.c core/node/threads.h \
 	core/node/unit.c core/node/unit.h \
 	core/node/unit_room.c core/node/unit_room.h \

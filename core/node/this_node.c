@@ -1,16 +1,12 @@
 #include "core/node/this_node.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "config/config.h"
-#include "core/client/transfer.h"
 #include "core/node/modes.h"
 #include "core/node/proc.h"
 #include "lib/daemon.h"
@@ -20,13 +16,7 @@
 #include "lib/paths.h"
 #include "lib/text.h"
 
-enum {
-    LEAST_ROOM_BYTES = 32 << 20, /* or a hundredth of a small disk */
-    PROBE_US = 1000,
-    RETRY_US = 200000,
-};
-
-#define HEADROOM_BYTES (UINT64_C(10) << 30) /* or a tenth of a small disk */
+enum { PROBE_US = 1000 };
 
 bool is_safe_name(const char *text)
 {
@@ -223,126 +213,4 @@ int environment_main(int argc, char **argv)
     free(path);
     json_decref(env);
     return result < 0 ? ERROR_FAILED : 0;
-}
-
-static int receive_here(const char *blobs, const char *hash, const char *path, struct error *error)
-{
-    struct tree tree;
-    int result = tree_load(&tree, blobs, hash, error);
-    if (result == 0)
-        result = tree_unpack(&tree, blobs, path, error);
-    tree_free(&tree);
-    return result;
-}
-
-static int receive_from_core(const struct this_node *self, const char *tree, const char *path,
-                             struct error *error)
-{
-    struct client *client = client_open(self->socket, error);
-    if (!client)
-        return -1;
-    char *cache = this_node_path(self, "blobs");
-    int result = transfer_receive(client, tree, cache, path, error);
-    free(cache);
-    client_close(client);
-    return result;
-}
-
-/* Fails if less than `most_bytes` is free, and less than that part of the disk. */
-static int check_free(const struct this_node *self, uint64_t most_bytes, unsigned part,
-                      const char *state, struct error *error)
-{
-    struct statvfs disk;
-    char *jobs = this_node_path(self, "jobs");
-    int result = 0;
-    if (statvfs(jobs, &disk) == 0 || statvfs(self->folder, &disk) == 0) {
-        uint64_t room = (geteuid() ? disk.f_bavail : disk.f_bfree) * disk.f_frsize;
-        if (room < MIN(most_bytes, disk.f_blocks * disk.f_frsize / part))
-            result = error_set(error, "the disk of %s is %s (%s free)", jobs, state,
-                               text_bytes((int64_t)room).text);
-    }
-    free(jobs);
-    return result;
-}
-
-int this_node_check_headroom(const struct this_node *self, struct error *error)
-{
-    return check_free(self, HEADROOM_BYTES, 10, "nearly full", error);
-}
-
-int this_node_check_room(const struct this_node *self, struct error *error)
-{
-    return check_free(self, LEAST_ROOM_BYTES, 100, "full", error);
-}
-
-int this_node_check_disk(const struct this_node *self, struct error *error)
-{
-    static const char page[4096];
-    char *folder = xasprintf("%s/jobs/.probe-%d", self->folder, (int)getpid());
-    char *path = xasprintf("%s/page", folder);
-    int result = this_node_check_room(self, error) < 0 ? -1 : folder_make(folder, error);
-    if (result == 0) {
-        int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-        if (fd < 0 || file_write_all(fd, page, sizeof page) < 0)
-            result = error_errno(error, "cannot write in %s/jobs", self->folder);
-        file_close(fd);
-        unlink(path);
-        rmdir(folder);
-    }
-    free(path);
-    free(folder);
-    return result;
-}
-
-static int receive(const struct this_node *self, const char *tree, const char *path,
-                   struct error *error)
-{
-    struct hash hash;
-    if (!hash_parse(&hash, tree))
-        return error_set(error, "the core named a directory by something that is no hash");
-    /* On the core's own machine its blobs serve, and no second copy is made. */
-    char *blobs = paths_cluster(self->cluster, "core/blobs");
-    int result = blobs_touch(blobs, tree) ? receive_here(blobs, tree, path, error) : -1;
-    free(blobs);
-    return result == 0 ? 0 : receive_from_core(self, tree, path, error);
-}
-
-static int unpack_whole(const struct this_node *self, const char *tree, const char *path,
-                        this_node_finisher *finish, void *data, struct error *error)
-{
-    char *unfinished = xasprintf("%s.part", path);
-    int result = folder_make(unfinished, error);
-    while (result == 0 && receive(self, tree, unfinished, error) < 0) {
-        if (error->kind == ERROR_UNREACHABLE)
-            usleep(RETRY_US);
-        else
-            result = -1;
-    }
-    if (result == 0 && finish)
-        result = finish(data, unfinished, error);
-    if (result == 0 && rename(unfinished, path) < 0)
-        result = error_errno(error, "cannot write %s", path);
-    struct error ignored;
-    if (result < 0)
-        folder_remove(unfinished, &ignored);
-    free(unfinished);
-    return result;
-}
-
-/* The job's processes on this node take turns. On local disk, since a home may not support locks.
- */
-int this_node_unpack_once(const struct this_node *self, const char *tree, const char *path,
-                          this_node_finisher *finish, void *data, struct error *error)
-{
-    if (file_exists(path))
-        return 0;
-    char *lock = xasprintf("%s/unpack.%s", self->locks, self->id);
-    int turn = file_lock(lock, true, error), result = turn < 0 ? -1 : 0;
-    if (turn >= 0) {
-        result = file_exists(path) ? 0 : unpack_whole(self, tree, path, finish, data, error);
-        unlink(lock);
-        close(turn);
-    }
-    free(lock);
-    return result;
 }
