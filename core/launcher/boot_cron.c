@@ -8,7 +8,6 @@
 #include "core/launcher/boot.h"
 #include "lib/files.h"
 #include "lib/paths.h"
-#include "lib/spawn.h"
 #include "lib/text.h"
 
 #define WHEN "@reboot "

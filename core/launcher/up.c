@@ -12,7 +12,6 @@
 #include "core/protocol/node_name.h"
 #include "lib/clock.h"
 #include "lib/files.h"
-#include "lib/paths.h"
 
 enum { LISTED_PROBLEMS = 20 };
 

@@ -11,7 +11,6 @@
 #include "core/node/in_container.h"
 #include "lib/files.h"
 #include "lib/paths.h"
-#include "lib/text.h"
 
 enum { CONTENT, MODE, SIZE, MTIME, CTIME };
 

@@ -11,7 +11,6 @@
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/paths.h"
-#include "lib/text.h"
 
 enum { CLAIM_MS = 180000 };
 enum { GCS_PORT = 6379, FIRST_WORKER_PORT = 10002, LAST_WORKER_PORT = 19999, WORKER_STRIDE = 1000 };

@@ -26,7 +26,6 @@
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/spawn.h"
-#include "lib/text.h"
 
 enum {
     CHECK_MS = 200,

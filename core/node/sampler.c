@@ -11,7 +11,6 @@
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/json.h"
-#include "lib/resources.h"
 
 enum { CLAIMS_MS = 1500, CLAIMS_WITHOUT_GPUS_MS = 10000 };
 

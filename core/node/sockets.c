@@ -13,7 +13,6 @@
 #include <uthash.h>
 
 #include "core/node/proc.h"
-#include "lib/text.h"
 
 /* The kernel's states in which data can flow: ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT. */
 enum { FLOWING_STATES = 1 << 1 | 1 << 4 | 1 << 5 | 1 << 8, REPLY_BYTES = 32 << 10 };

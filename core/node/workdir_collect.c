@@ -25,7 +25,6 @@
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 enum { QUIET_MS = 30000, TICK_MS = 12, COARSE_TICK_MS = 2000 };
 

@@ -15,7 +15,6 @@
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/paths.h"
-#include "lib/text.h"
 
 enum { PROGRESS_GAP_MS = 500, FRAME_BYTES = 1 << 20, TAKE_OVER_US = 5000 };
 

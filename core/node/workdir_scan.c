@@ -12,7 +12,6 @@
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/json.h"
-#include "lib/text.h"
 
 /* Python writes these for every module that it imports, and makes them again when they are gone. */
 #define ALWAYS_SCRATCH "__pycache__/"
