@@ -17,6 +17,7 @@ libbase_a_SOURCES += \
 	lib/file_identity.c lib/file_identity.h \
 	lib/files.c lib/files.h \
 	lib/git.c lib/git.h \
+	lib/hashtab.c lib/hashtab.h \
 	lib/http.c lib/http.h \
 	lib/indices.c lib/indices.h \
 	lib/json.c lib/json.h \
@@ -35,6 +36,7 @@ libbase_a_SOURCES += \
 	lib/quantity.c \
 	lib/resources.c lib/resources.h \
 	lib/resp.c lib/resp.h \
+	lib/shared.c lib/shared.h \
 	lib/spawn.c lib/spawn.h \
 	lib/spawn_watch.c \
 	lib/stream.c lib/stream.h \

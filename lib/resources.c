@@ -41,6 +41,18 @@ const char *resource_intern(const char *name)
     return entry->name;
 }
 
+size_t resources_size(const struct resources *set)
+{
+    return offsetof(struct resources, items) + set->count * sizeof *set->items;
+}
+
+struct resources resources_copy(const struct resources *set)
+{
+    struct resources copy = {0};
+    memcpy(&copy, set, resources_size(set));
+    return copy;
+}
+
 bool resource_is_bytes(const char *name)
 {
     return strcmp(name, "memory") == 0 || strcmp(name, "object_store_memory") == 0;

@@ -22,6 +22,11 @@ struct resources {
     struct resource items[RESOURCES_MAX];
 };
 
+/* The bytes that a set needs. Jobs keep theirs in no more than that, so a set that may be a job's
+ * is copied with resources_copy() and never by assignment. */
+size_t resources_size(const struct resources *set);
+struct resources resources_copy(const struct resources *set);
+
 const char *resource_intern(const char *name); /* not thread-safe */
 bool resource_is_bytes(const char *name);      /* memory, object_store_memory */
 /* One of Ray's that every node has 1 of, without listing it. Serve limits replicas a node with it.

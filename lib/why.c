@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/json.h"
+#include "lib/shared.h"
 #include "lib/text.h"
 
 bool why_set(struct why *why, const char *code, const char *format, ...)
@@ -16,18 +17,32 @@ bool why_set(struct why *why, const char *code, const char *format, ...)
     struct why fresh = {.text = text};
     snprintf(fresh.code, sizeof fresh.code, "%s", code);
     bool changed = !why_is(why, fresh.code) || !text_equal(why->text, text);
-    free(why->text);
+    why_clear(why);
     *why = fresh;
     return changed;
 }
 
-bool why_copy(struct why *why, const struct why *from)
+static bool take_from(struct why *why, const struct why *from, bool is_shared)
 {
     if (text_equal(why->text, from->text) && why_is(why, from->code))
         return false;
-    memcpy(why->code, from->code, sizeof why->code);
-    xstrset(&why->text, from->text);
+    struct why fresh = *from;
+    fresh.is_shared = is_shared;
+    fresh.text =
+        is_shared ? (char *)shared_hold(from->text, strlen(from->text) + 1) : xstrdup(from->text);
+    why_clear(why);
+    *why = fresh;
     return true;
+}
+
+bool why_copy(struct why *why, const struct why *from)
+{
+    return take_from(why, from, false);
+}
+
+bool why_share(struct why *why, const struct why *from)
+{
+    return take_from(why, from, from->text != NULL);
 }
 
 bool why_is(const struct why *why, const char *code)
@@ -37,7 +52,10 @@ bool why_is(const struct why *why, const char *code)
 
 void why_clear(struct why *why)
 {
-    free(why->text);
+    if (why->is_shared)
+        shared_drop(why->text);
+    else
+        free(why->text);
     *why = (struct why){0};
 }
 

@@ -17,7 +17,8 @@
 #define WHY_UNTIL "\037%" PRId64 ";"
 
 struct why {
-    char code[24];
+    char code[23];
+    bool is_shared;
     char *text;
 };
 
@@ -26,6 +27,8 @@ bool why_set(struct why *why, const char *code, const char *format, ...) PRINTF_
 bool why_copy(struct why *why, const struct why *from);
 bool why_is(const struct why *why, const char *code);
 void why_clear(struct why *why);
+/* As why_copy(), for a reason that very many hold: equal texts are kept once. Not thread-safe. */
+bool why_share(struct why *why, const struct why *from);
 
 void why_render(struct buf *out, const char *text, int64_t now_ms);
 

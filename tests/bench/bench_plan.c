@@ -34,7 +34,7 @@ static struct config *make_config(int max_workers)
 static void add_nodes(struct plan_cluster *cluster, struct room *rooms)
 {
     static char text[] = "job 12 (train), and 7 more";
-    static const struct why holder = {"work", text};
+    static const struct why holder = {"work", .text = text};
     for (int i = 0; i <= NODES; i++) {
         int type = i ? 1 + i % (TYPES - 1) : 0;
         room_init(&rooms[i], &cluster->types[type].resources);

@@ -35,7 +35,7 @@ static void read_body(const json_t *body)
     struct error error;
     if (job_spec_from_json(&spec, body, &error) == 0) {
         struct job *job = job_new(JOB_SUBMITTED, &spec, 1);
-        job->id = xstrdup("1");
+        job_set_id(job, "1");
         job->number = 1;
         check_stored(job);
         endings_load(job, 0, body);

@@ -8,6 +8,8 @@
 #include "core/head/engine/ray/serve_counts.h"
 #include "core/head/engine/ray/submission.h"
 
+static const struct job_options no_options;
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void read_lists(const char *body, size_t length)
@@ -24,7 +26,7 @@ static void read_lists(const char *body, size_t length)
                 ray_group_bundle(group, 0);
         if (readers[i] == ray_read_jobs)
             RAY_EACH (ray_job, job, &list)
-                ray_job_ending(job, &(struct job_spec){0});
+                ray_job_ending(job, &(struct job_spec){.options = &no_options});
         ray_list_free(&list);
     }
 }
@@ -44,7 +46,8 @@ static void take_census(const char *body, size_t length)
     ray_read_all_actors(&census.actors, body, length, &error);
     ray_census_doubts(&census, 3, &lines);
     struct task_record *record = ray_census_count(
-        &census, &(struct ray_census_terms){&(struct job_spec){0}, .find_node = find_no_node});
+        &census, &(struct ray_census_terms){&(struct job_spec){.options = &no_options},
+                                            .find_node = find_no_node});
     task_record_describe(record, true, 0, &lines);
     json_t *stored = task_record_to_json(record);
     task_record_free(task_record_from_json(stored));

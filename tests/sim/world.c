@@ -290,7 +290,7 @@ static void add_demand(void *demands, const struct sched_demand *work)
 static void make_plan(struct world *world)
 {
     static char text[] = "some work";
-    static const struct why work = {"work", text};
+    static const struct why work = {"work", .text = text};
     struct plan_cluster *cluster = &world->cluster;
     plan_free(&world->plan);
     demands_free(&cluster->demands);

@@ -21,7 +21,7 @@ static struct plan_node nodes[MAX_NODES];
 static struct plan_cluster cluster;
 static struct plan plan;
 static char job_text[] = "job 1 (train)";
-static const struct why a_job = {"work", job_text};
+static const struct why a_job = {"work", .text = job_text};
 
 static struct resources amounts(const char *text)
 {

@@ -16,6 +16,8 @@
 #include "core/head/engine/ray/zip_tree.h"
 #include "lib/text.h"
 
+static const struct job_options no_options;
+
 #define GROUP "f12af15ce0dfda244c14512ad32c02000000"
 #define GROUP_CAMEL "F12Af15Ce0Dfda244C14512Ad32C02000000"
 #define LISTED(counts, rows) "{`data`: {`result`: {" counts "`result`: [" rows "]}}}"
@@ -155,8 +157,10 @@ static void what_only_python_writes_is_read(void **state)
     const struct ray_job *job = list.rows;
     assert_int_equal(list.count, 1);
     assert_string_equal(job->entrypoint, "a\uFFFD\uFFFD\U0001F600 NaN");
-    assert_string_equal(ray_job_ending(job, &(struct job_spec){0}).code, "signal");
-    assert_int_equal(ray_job_ending(job, &(struct job_spec){0}).exit_code, 137);
+    assert_string_equal(ray_job_ending(job, &(struct job_spec){.options = &no_options}).code,
+                        "signal");
+    assert_int_equal(ray_job_ending(job, &(struct job_spec){.options = &no_options}).exit_code,
+                     137);
     ray_list_free(&list);
 }
 
@@ -258,7 +262,7 @@ static void a_failed_setup_gives_its_cause_and_no_variable(void **state)
     };
     for (size_t i = 0; i < ARRAY_COUNT(cases); i++) {
         struct ray_job job = {.submission = "s", .message = cases[i][0], .status = RAY_FAILED};
-        struct ray_ending ending = ray_job_ending(&job, &(struct job_spec){0});
+        struct ray_ending ending = ray_job_ending(&job, &(struct job_spec){.options = &no_options});
         assert_int_equal(ending.exit_code, 126);
         assert_string_equal(strstr(ending.text, ": ") + 2, cases[i][1]);
     }
@@ -354,7 +358,7 @@ static void a_submission_quotes_its_words_and_pins_what_it_reserves(void **state
 {
     char id[] = "7";
     struct resources shape = {0};
-    struct job job = {.id = id, .shape = &shape};
+    struct job job = {.id = id, .spec.options = &no_options, .shape = &shape};
     struct ray_submission submission = {
         "s", "c", &job, "1.1", .env = &(struct strv){0}, .node_address = "10.0.0.2"};
     strv_add(&job.spec.command, "echo");

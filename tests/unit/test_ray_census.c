@@ -60,7 +60,7 @@ static const struct node *find_no_node(const void *data, const char *ray_id)
 static struct task_record *count(const struct ray_census *census)
 {
     struct job_spec spec = {0};
-    strv_add(&spec.env, "HF_TOKEN=hush-hush-1");
+    strv_add(&job_spec_options(&spec)->env, "HF_TOKEN=hush-hush-1");
     struct task_record *record = ray_census_count(
         census, &(struct ray_census_terms){&spec, .now_ms = 5000, .find_node = find_no_node});
     job_spec_free(&spec);

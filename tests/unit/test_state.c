@@ -110,7 +110,7 @@ static struct job *through_the_store(struct job *job)
 static void a_driver_stored_as_a_success_with_no_status_is_none(void **state)
 {
     struct job *job = job_new(JOB_DRIVER, &(struct job_spec){0}, 1000);
-    job->id = xstrdup("01000000");
+    job_set_id(job, "01000000");
     job->state = JOB_SUCCEEDED;
     json_t *record = job_to_record(job);
     job_free(job);
@@ -184,7 +184,7 @@ static void play_array(unsigned seed)
 {
     struct job *job = job_of("{\"command\": [\"x\"], \"retries\": 2, \"env\": [\"A=b\"],"
                              " \"array\": {\"first\": 10, \"last\": 208, \"step\": 2}}");
-    job->id = xstrdup("1");
+    job_set_id(job, "1");
     int attempts[ELEMENTS] = {0};
     while (job->runs || elements_waiting(job, true)) {
         bool may_retry = rand_r(&seed) % 4 == 0;
@@ -350,7 +350,7 @@ static struct job *add_named(struct state *state, uint64_t number, int name, int
 static void assert_name_is_found(const struct state *state, const char *name)
 {
     struct job *newest = NULL, *own = NULL, *next = job_names_oldest(&state->names, name);
-    for (struct job *job = state->jobs; job; job = job->hh.next) {
+    for (struct job *job = state->jobs; job; job = job->next) {
         if (!text_equal(job->spec.name, name))
             continue;
         assert_ptr_equal(next, job);
@@ -385,15 +385,82 @@ static void a_name_finds_what_a_search_of_all_jobs_finds(void **unused)
         if (job && step % 4 == 0) {
             state_remove_job(&state, job);
         } else if (job && step % 4 == 1) {
-            char *old = job->spec.name;
-            job->spec.name = xstrdup(name);
-            job_names_move(&state.names, job, old);
-            assert_name_is_found(&state, old);
-            free(old);
+            struct job_spec old = job->spec;
+            job->spec = (struct job_spec){.name = xstrdup(name), .user = xstrdup(old.user)};
+            job_spec_seal(&job->spec);
+            job_names_move(&state.names, job, old.name);
+            assert_name_is_found(&state, old.name);
+            job_spec_free(&old);
         } else {
             add_named(&state, 0, rand_r(&seed) % NAMES, step % 3);
         }
         assert_name_is_found(&state, name);
+    }
+    state_free(&state);
+}
+
+static void jobs_share_options_only_if_all_are_equal(void **unused)
+{
+    static const char *const specs[] = {
+        "{}",
+        "{\"cwd\": \"/a\"}",
+        "{\"cwd\": \"/b\"}",
+        "{\"chdir\": \"/a\"}",
+        "{\"grace_ms\": 0}",
+        "{\"env\": [\"A=1\", \"B=2\"]}",
+        "{\"env\": [\"B=2\", \"A=1\"]}",
+        "{\"array\": {\"first\": 1, \"last\": 2}}",
+        "{\"array\": {\"first\": 1, \"last\": 3}}",
+        "{\"array\": {\"indices\": \"1,2,9\"}}",
+        "{\"array\": {\"indices\": \"1,2,8\"}}",
+        "{\"array\": {\"indices\": \"1\", \"lines\": [\"a\"]}}",
+        "{\"array\": {\"indices\": \"1\", \"lines\": [\"b\"]}}",
+    };
+    struct job *jobs[ARRAY_COUNT(specs)];
+    for (size_t i = 0; i < ARRAY_COUNT(specs); i++) {
+        jobs[i] = job_of(specs[i]);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            assert_ptr_not_equal(jobs[i]->spec.options, jobs[earlier]->spec.options);
+    }
+    struct job *twin = job_of("{\"cwd\": \"/a\", \"name\": \"twin\", \"priority\": 3}");
+    assert_ptr_equal(twin->spec.options, jobs[1]->spec.options);
+    for (size_t i = 0; i < ARRAY_COUNT(specs); i++)
+        job_free(jobs[i]);
+    assert_string_equal(twin->spec.options->cwd, "/a");
+    assert_string_equal(twin->spec.name, "twin");
+    job_free(twin);
+}
+
+static void each_saved_job_is_stored_once_whatever_else_changes(void **unused)
+{
+    enum { STEPS = 5000 };
+    static bool is_owed[STEPS + 1];
+    struct state state;
+    unsigned seed = 1;
+    state_init(&state);
+    for (int step = 0; step < STEPS; step++) {
+        struct job *job = state_newest_job(&state);
+        for (int back = rand_r(&seed) % 6; job && back; back--)
+            job = state_job_before(job);
+        int deed = rand_r(&seed) % 8;
+        if (!job || deed == 0) {
+            state_add_job(&state, job_of("{}"));
+        } else if (deed == 1) {
+            is_owed[job->number] = false;
+            state_remove_job(&state, job);
+        } else if (deed < 5) {
+            state_show(&state, &job->entity);
+        } else if (deed < 7) {
+            is_owed[job->number] = true;
+            state_save(&state, &job->entity);
+        } else {
+            for (struct entity *entity; (entity = state_take_unsaved(&state));) {
+                uint64_t number = CONTAINER_OF(entity, struct job, entity)->number;
+                assert_true(is_owed[number]);
+                is_owed[number] = false;
+            }
+            assert_null(memchr(is_owed, true, sizeof is_owed));
+        }
     }
     state_free(&state);
 }
@@ -407,6 +474,8 @@ int main(void)
         cmocka_unit_test(a_name_finds_what_a_search_of_all_jobs_finds),
         cmocka_unit_test(every_element_gets_exactly_its_attempts),
         cmocka_unit_test(a_submission_id_means_the_newest_job_that_still_has_it),
+        cmocka_unit_test(jobs_share_options_only_if_all_are_equal),
+        cmocka_unit_test(each_saved_job_is_stored_once_whatever_else_changes),
         cmocka_unit_test(a_gang_is_one_element),
         cmocka_unit_test(the_check_notices_an_element_lost_or_doubled),
         cmocka_unit_test(ranges_grow_for_quick_elements_only),

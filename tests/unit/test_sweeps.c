@@ -244,7 +244,7 @@ static struct job *job_of(const char *text)
     assert_int_equal(job_spec_from_json(&spec, object, &(struct error){0}), 0);
     json_decref(object);
     struct job *job = job_new(JOB_SUBMITTED, &spec, 1);
-    job->id = xstrdup("1");
+    job_set_id(job, "1");
     return job;
 }
 
@@ -264,8 +264,9 @@ static void play_array(unsigned seed)
             DL_APPEND2(play.job->runs, run, job_prev, job_next);
             assert_true(++play.job->run_count <= 3);
             elements_take(run, 1 + draw(&play, 60), left - 1, may_retry);
-            assert_ptr_equal(indices_range_at(&play.job->spec.array, run->first),
-                             indices_range_at(&play.job->spec.array, run->first + run->count - 1));
+            assert_ptr_equal(
+                indices_range_at(&play.job->spec.options->array, run->first),
+                indices_range_at(&play.job->spec.options->array, run->first + run->count - 1));
         }
         while (play.job->runs && draw(&play, 4))
             advance(&play, draw(&play, 2) ? play.job->runs : play.job->runs->job_prev);

@@ -1,11 +1,12 @@
 #include "tui/batch/submit_array.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "core/model/state/job.h"
+#include "core/model/state/job_spec.h"
 #include "lib/command_file.h"
 #include "lib/files.h"
 #include "lib/text.h"
@@ -64,23 +65,24 @@ static void warn_of_lookalikes(const struct command_file *file)
     }
 }
 
-/* Takes all of the file's lines, unless the spec has indices already. */
-static int choose_lines(struct job_spec *spec, const struct command_file *file, struct error *error)
+/* Takes all of the file's lines, unless the options have indices already. */
+static int choose_lines(struct job_options *options, const struct command_file *file,
+                        struct error *error)
 {
-    if (!spec->array.count)
-        indices_copy(&spec->array, &file->numbers);
-    for (int64_t i = 0; i < spec->array.count; i++) {
-        int64_t number = indices_at(&spec->array, i);
+    if (!options->array.count)
+        indices_copy(&options->array, &file->numbers);
+    for (int64_t i = 0; i < options->array.count; i++) {
+        int64_t number = indices_at(&options->array, i);
         int64_t place = indices_position(&file->numbers, number);
         if (place < 0)
             return error_usage(error, "--array names line %" PRId64 ", where no command begins",
                                number);
-        strv_add(&spec->lines, file->lines.items[place]);
+        strv_add(&options->lines, file->lines.items[place]);
     }
     return 0;
 }
 
-static int read_lines(struct job_spec *spec, const char *path, struct error *error)
+static int read_lines(struct job_options *options, const char *path, struct error *error)
 {
     struct buf bytes = {0};
     struct command_file file = {0};
@@ -90,7 +92,7 @@ static int read_lines(struct job_spec *spec, const char *path, struct error *err
     if (result < 0)
         error_format_prefix(error, "--each-line");
     else if (command_file_parse(&file, buf_text(&bytes), bytes.length, error) < 0 ||
-             check_limits(&file, error) < 0 || choose_lines(spec, &file, error) < 0)
+             check_limits(&file, error) < 0 || choose_lines(options, &file, error) < 0)
         result = error_prefix(error, "%s", is_input ? "standard input" : path);
     if (result == 0)
         warn_of_lookalikes(&file);
@@ -100,12 +102,12 @@ static int read_lines(struct job_spec *spec, const char *path, struct error *err
 }
 
 /* LIST or LIST%N */
-static int read_indices(struct job_spec *spec, const char *text, int64_t *limit,
+static int read_indices(struct job_options *options, const char *text, int64_t *limit,
                         struct error *error)
 {
     char *list = xstrdup(text), *rest = list;
     strsep(&rest, "%");
-    int result = indices_parse(&spec->array, list, error);
+    int result = indices_parse(&options->array, list, error);
     if (result == 0 && rest && *limit)
         result = error_usage(error, "give %%N or --max-running, but not both");
     else if (result == 0 && rest &&
@@ -119,20 +121,18 @@ int submit_array_add(json_t *body, const struct invocation *invocation, struct e
 {
     const char *list = option_text(invocation, "array"),
                *path = option_text(invocation, "each-line");
-    struct job_spec spec = {0};
+    struct job_options options = {0};
     int64_t limit = 0;
     int result = option_int(invocation, "max-running", 0, JOB_MAX_ELEMENTS, &limit, error);
     if (result == 0 && list)
-        result = read_indices(&spec, list, &limit, error);
+        result = read_indices(&options, list, &limit, error);
     if (result == 0 && path)
-        result = read_lines(&spec, path, error);
+        result = read_lines(&options, path, error);
     if (result == 0) {
-        json_t *described = job_spec_to_json(&spec);
-        json_set(body, "array", json_incref(json_object_get(described, "array")));
+        json_set(body, "array", job_options_array(&options));
         json_set_int(body, "max_running", limit);
-        json_decref(described);
     }
-    job_spec_free(&spec);
+    job_options_free(&options);
     return result;
 }
 

@@ -187,7 +187,7 @@ static void warn_of_infeasible_jobs(const struct autoscaler *autoscaler, json_t 
                    text_plural((int64_t)shapes - 1));
     buf_add_text(&text,
                  ". Such a job waits until it is cancelled, or the cluster has a type that fits");
-    json_t *row = why_to_json(&(struct why){"infeasible", text.data}, now_ms);
+    json_t *row = why_to_json(&(struct why){"infeasible", .text = text.data}, now_ms);
     json_set_text(row, "key", "scaler/infeasible");
     json_array_append_new(warnings, row);
     buf_free(&text);

@@ -31,7 +31,7 @@ static char *infer_maker(const struct state *state, int64_t seen_ms)
 {
     struct buf text = {0};
     int count = 0;
-    for (const struct job *job = state->jobs; job; job = job->hh.next)
+    for (const struct job *job = state->jobs; job; job = job->next)
         if (job->started_ms && job->started_ms <= seen_ms &&
             (!job_has_ended(job) || job->ended_ms >= seen_ms - LAG_MS) && count++ < MAX_SUSPECTS)
             buf_printf(&text, "%s job %s (%s)", count > 1 ? " or" : "made by", job->id,

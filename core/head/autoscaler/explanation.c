@@ -60,28 +60,30 @@ void explanation_lead_with(struct explanation *explanation, const struct strv *l
 
 static bool was_requeued(const struct job *job)
 {
-    return job->last_attempt.started_ms || job->last_attempt.ended_ms;
+    return job->progress->last_attempt.started_ms || job->progress->last_attempt.ended_ms;
 }
 
 /* Of its last attempt; 0 while that runs. */
 static int64_t ended_ms_of(const struct job *job)
 {
-    if (job->last_attempt.ended_ms)
-        return job->last_attempt.ended_ms;
+    if (job->progress->last_attempt.ended_ms)
+        return job->progress->last_attempt.ended_ms;
     return job_has_ended(job) ? job->ended_ms : 0;
 }
 
 static void add_place(struct explanation *explanation, const struct job *job)
 {
     const char *subject = was_requeued(job) ? "its last attempt " : "";
-    int64_t started_ms =
-        job->last_attempt.started_ms ? job->last_attempt.started_ms : job->started_ms;
+    int64_t started_ms = job->progress->last_attempt.started_ms
+                             ? job->progress->last_attempt.started_ms
+                             : job->started_ms;
     int64_t ended_ms = ended_ms_of(job);
     struct buf nodes = {0};
-    for (size_t i = 0; i < job->nodes.count && i < MAX_NAMED_NODES; i++)
-        buf_printf(&nodes, "%s%s", i ? ", " : " on ", job_node_name(job, job->nodes.items[i]));
-    if (job->nodes.count > MAX_NAMED_NODES)
-        buf_printf(&nodes, " and %zu more", job->nodes.count - MAX_NAMED_NODES);
+    for (size_t i = 0; i < job->progress->nodes.count && i < MAX_NAMED_NODES; i++)
+        buf_printf(&nodes, "%s%s", i ? ", " : " on ",
+                   job_node_name(job, job->progress->nodes.items[i]));
+    if (job->progress->nodes.count > MAX_NAMED_NODES)
+        buf_printf(&nodes, " and %zu more", job->progress->nodes.count - MAX_NAMED_NODES);
     if (ended_ms)
         explanation_add(explanation, "%sran for %s%s, and ended " WHY_SINCE " ago", subject,
                         text_duration(ended_ms - started_ms).text, buf_text(&nodes), ended_ms);
@@ -97,14 +99,14 @@ static void add_directories(struct explanation *explanation, const struct job *j
     size_t count = 0;
     json_t *path;
     json_object_foreach (job_directories(job), node, path) {
-        if (!json_is_string(path) || (was_requeued(job) && !strv_has(&job->nodes, node)))
+        if (!json_is_string(path) || (was_requeued(job) && !strv_has(&job->progress->nodes, node)))
             continue;
         first = first ? first : json_string_value(path);
-        if (!job->spec.snapshot && count++ < MAX_NAMED_NODES)
+        if (!job->spec.options->snapshot && count++ < MAX_NAMED_NODES)
             explanation_add(explanation, "%s in %s on %s", verb, json_string_value(path),
                             job_node_name(job, node));
     }
-    if (job->spec.snapshot)
+    if (job->spec.options->snapshot)
         explanation_add(explanation, "%s in a copy of the files that were sent with it%s%s", verb,
                         first ? ": " : "", first ? first : "");
 }
@@ -123,49 +125,51 @@ static void add_preemptions(struct explanation *explanation, const struct job *j
         explanation_add(explanation,
                         "was preempted %" PRId64 " time%s, which cost none of its retries",
                         job->progress->preemptions, text_plural(job->progress->preemptions));
-    else if (job->spec.is_preemptible && !job_has_ended(job))
+    else if (job->spec.options->is_preemptible && !job_has_ended(job))
         explanation_add(explanation, "may be preempted while its user is past a limit");
     for (const struct run *run = job->runs; run; run = run->job_next)
         if (elements_stop_is_free(&run->stop) && (!job->spec.gang || run == job->runs))
             explanation_add(explanation, "%s%s, and is stopping",
-                            job->spec.array.count ? "an element " : "", run->stop.text);
+                            job->spec.options->array.count ? "an element " : "", run->stop.text);
 }
 
 static void add_progress(struct explanation *explanation, const struct state *state,
                          const struct job *job)
 {
-    if (job->state == JOB_RUNNING && job->elements_why.text)
-        explanation_add(explanation, "its next element waits: %s", job->elements_why.text);
+    if (job->state == JOB_RUNNING && job->progress->elements_why.text)
+        explanation_add(explanation, "its next element waits: %s",
+                        job->progress->elements_why.text);
     add_preemptions(explanation, job);
     if (job->attempt > 1 && !job->progress->preemptions)
         explanation_add(explanation, "attempt %d of at most %d", job->attempt,
-                        job->attempt > job->spec.retries ? job->attempt : job->spec.retries + 1);
-    if (job->spec.array.count)
-        explanation_add(explanation,
-                        "of %" PRId64 " elements, %" PRId64 " succeeded and %" PRId64 " failed",
-                        job->spec.array.count, job->progress->succeeded, job->progress->failed);
-    if (job->spec.max_running && !job_has_ended(job))
-        explanation_add(explanation, "runs at most %d at once", job->spec.max_running);
-    if (job->spec.array.count && (job->progress->failed || job->state == JOB_CANCELLED))
+                        job->attempt > job->spec.options->retries ? job->attempt
+                                                                  : job->spec.options->retries + 1);
+    if (job->spec.options->array.count)
+        explanation_add(
+            explanation, "of %" PRId64 " elements, %" PRId64 " succeeded and %" PRId64 " failed",
+            job->spec.options->array.count, job->progress->succeeded, job->progress->failed);
+    if (job->spec.options->max_running && !job_has_ended(job))
+        explanation_add(explanation, "runs at most %d at once", job->spec.options->max_running);
+    if (job->spec.options->array.count && (job->progress->failed || job->state == JOB_CANCELLED))
         explanation_add(explanation,
                         "`raytop elements %s` lists them, and `raytop resubmit %s --failed` runs "
                         "again those that did not succeed",
                         job->id, job->id);
-    for (size_t i = 0; i < job->spec.after.count && !job->started_ms; i++) {
-        const struct job *before = state_job(state, job->spec.after.items[i]);
+    for (size_t i = 0; i < job->spec.options->after.count && !job->started_ms; i++) {
+        const struct job *before = state_job(state, job->spec.options->after.items[i]);
         if (before)
             explanation_add(explanation, "follows job %s (%s), which %s%s%s%s", before->id,
                             before->spec.name, auxiliary_of(before), job_state_name(before->state),
                             before->why.text ? ": " : "", before->why.text ? before->why.text : "");
     }
-    if (job->cancel.by && !job_has_ended(job))
-        explanation_add(explanation, "is being stopped, for %s", job->cancel.by);
+    if (job->progress->cancel.by && !job_has_ended(job))
+        explanation_add(explanation, "is being stopped, for %s", job->progress->cancel.by);
 }
 
 static void add_tasks(struct explanation *explanation, const struct job *job)
 {
     struct strv lines = {0};
-    task_record_describe(job->tasks, job_has_ended(job), explanation->now_ms, &lines);
+    task_record_describe(job->progress->tasks, job_has_ended(job), explanation->now_ms, &lines);
     for (size_t i = 0; i < lines.count; i++)
         explanation_add(explanation, "%s", lines.items[i]);
     strv_free(&lines);
@@ -232,8 +236,8 @@ int explanation_add_index(struct explanation *explanation, const struct job *job
     roster_explain(&roster, place, &why);
     explanation_add(explanation, "%s %" PRId64 " %s", job->spec.gang ? "rank" : "element", index,
                     why.text);
-    if (job->spec.lines.count)
-        explanation_add(explanation, "its line is: %s", job->spec.lines.items[place]);
+    if (job->spec.options->lines.count)
+        explanation_add(explanation, "its line is: %s", job->spec.options->lines.items[place]);
     json_set(explanation->answer, "element", roster_row(&roster, place, explanation->now_ms));
     json_array_extend(details, others);
     json_decref(others);

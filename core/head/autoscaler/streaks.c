@@ -15,7 +15,7 @@ static struct streak *streak_of(struct streaks *streaks, const struct resources 
         if (each->last_ms < oldest->last_ms)
             oldest = each;
     }
-    *oldest = (struct streak){.shape = *shape};
+    *oldest = (struct streak){.shape = resources_copy(shape)};
     return oldest;
 }
 

@@ -265,10 +265,10 @@ void bridge_terminal(void *data, struct request *request)
                                                     NULL};
     int64_t index;
     const struct run *run = entering_find_run(request, &index);
-    if (run && !run->job->spec.is_interactive)
+    if (run && !run->job->spec.options->is_interactive)
         request_failf(request, "job %s has no terminal; `raytop exec --job %s` opens a shell in it",
                       run->job->id, run->job->id);
-    if (!run || !run->job->spec.is_interactive)
+    if (!run || !run->job->spec.options->is_interactive)
         return;
     struct bridge *bridge = xcalloc(1, sizeof *bridge);
     bridge->node = run->node;

@@ -13,7 +13,7 @@
 
 static bool takes_index(const struct run *run, int64_t index)
 {
-    if (!run->job->spec.array.count)
+    if (!run->job->spec.options->array.count)
         return run->rank == index;
     int64_t element = job_element_at(run->job, index);
     return element >= run->first && element < run->first + run->count;
@@ -21,7 +21,7 @@ static bool takes_index(const struct run *run, int64_t index)
 
 static struct run *find_run(const struct job *job, int64_t index, struct error *error)
 {
-    bool is_array = job->spec.array.count > 0;
+    bool is_array = job->spec.options->array.count > 0;
     struct run *run = job->runs;
     while (run && !(is_array && index < 0) && !takes_index(run, index < 0 ? 0 : index))
         run = run->job_next;
@@ -69,7 +69,7 @@ struct run *entering_find_run(struct request *request, int64_t *index)
 json_t *entering_describe(const struct core *core, const struct run *run, int64_t index)
 {
     const struct job *job = run->job;
-    bool is_element = job->spec.array.count && (index >= 0 || run->count == 1);
+    bool is_element = job->spec.options->array.count && (index >= 0 || run->count == 1);
     struct strv marks = {0};
     strv_addf(&marks, "RAYTOP_SOCKET=%s", agent_fact(run->node, "socket"));
     strv_addf(&marks, "RAYTOP_JOB_ID=%s", job->id);
@@ -103,7 +103,7 @@ void entering_count_attached(struct core *core, struct job *job, int change)
 
 void entering_forget_attached(struct core *core)
 {
-    for (struct job *job = core->state.jobs; job; job = job->hh.next) {
+    for (struct job *job = core->state.jobs; job; job = job->next) {
         int64_t count = json_get_int(json_object_get(job->notes, JOB_NOTE_TERMINAL), "attached", 0);
         if (count)
             entering_count_attached(core, job, (int)-count);

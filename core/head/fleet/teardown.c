@@ -71,7 +71,7 @@ static int64_t cancel_jobs(struct fleet *fleet)
 {
     int64_t longest_ms = JOB_DEFAULT_GRACE_MS;
     struct job *job, *next;
-    HASH_ITER (hh, fleet->core->state.jobs, job, next) {
+    DL_FOREACH_SAFE (fleet->core->state.jobs, job, next) {
         struct error ignored; /* one that cannot be stopped goes with its node */
         int64_t grace_ms = job_grace_ms(job, JOB_DEFAULT_GRACE_MS);
         if (job_has_ended(job) || !(fleet->core->is_going_down ||
@@ -249,7 +249,7 @@ static bool has_unsettled_jobs(const struct fleet *fleet)
 {
     const struct job *job = fleet->core->is_going_down ? fleet->core->state.jobs : NULL;
     while (job && (job_has_ended(job) || !job->results))
-        job = job->hh.next;
+        job = job->next;
     return job;
 }
 
@@ -310,7 +310,7 @@ static json_t *jobs_at_stake(const struct core *core, const json_t *body)
 {
     bool workers_only = json_get_bool(body, "workers_only");
     json_t *jobs = json_object();
-    for (const struct job *job = core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = core->state.jobs; job; job = job->next)
         if (job->state == JOB_RUNNING && (!workers_only || loses_a_node(core, body, job)))
             json_set_text(jobs, job->id, job->spec.name);
     return jobs;

@@ -81,8 +81,8 @@ static json_t *offer_device(const struct node *node, const struct run *run, size
         return device;
     const struct job_spec *spec = &run->job->spec;
     const struct room *room = sched_node_room(node->ledger);
-    uint64_t suited =
-        gpu_models_suited(room->models, &(struct gpu_wish){spec->gpu_type, spec->gpu_memory});
+    uint64_t suited = gpu_models_suited(
+        room->models, &(struct gpu_wish){spec->options->gpu_type, spec->options->gpu_memory});
     int64_t share = MIN(resources_get(run->job->shape, "GPU"), RESOURCE_UNIT);
     bool is_granted = run->gpus >> index & 1;
     /* The node sees for itself whether a device is still another cluster's. */

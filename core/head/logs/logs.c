@@ -52,9 +52,9 @@ struct log *log_hold(struct logs *logs, const char *job, const char *node)
         log = xmalloc(sizeof *log);
         *log = (struct log){.logs = logs, .job = xstrdup(job), .node = xstrdup(node)};
         const struct job *owner = log_job(log);
-        log->limit =
-            owner ? output_limit_from_env(&owner->spec.env) : output_limit_of(SETUP_MAX_BYTES);
-        log->has_parts = owner && (owner->spec.array.count > 1 || owner->spec.gang > 1);
+        log->limit = owner ? output_limit_from_env(&owner->spec.options->env)
+                           : output_limit_of(SETUP_MAX_BYTES);
+        log->has_parts = owner && (owner->spec.options->array.count > 1 || owner->spec.gang > 1);
         log_segments_init(&log->segments, logs->core->loop, logs->folder, name);
         HASH_ADD_KEYPTR(hh, logs->by_name, log->segments.name, strlen(name), log);
     }
@@ -286,7 +286,7 @@ int32_t log_part_of_run(const struct run *run)
 
 bool logs_may_give_up(const struct job *job)
 {
-    return job->cancel.by && job->cancel.grace_ms == 0;
+    return job->progress->cancel.by && job->progress->cancel.grace_ms == 0;
 }
 
 int64_t logs_job_end(struct logs *logs, const struct job *job)

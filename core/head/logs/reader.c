@@ -116,7 +116,7 @@ static bool expects_more(const struct log_reader *reader)
     if (!reader->follows || reader->cursor.offset >= reader->cursor.end ||
         !log_may_grow(reader->log))
         return false;
-    return !(reader->ends_with_part && job->spec.array.count &&
+    return !(reader->ends_with_part && job->spec.options->array.count &&
              has_element_ended(job, reader->cursor.part));
 }
 
@@ -142,7 +142,7 @@ static struct batch *batch_new(struct log_reader *reader)
     log_segments_copy(&batch->segments, &reader->log->segments);
     const struct job *job = log_job(reader->log);
     if (job && batch->cursor.has_prefix)
-        indices_copy(&batch->indices, &job->spec.array);
+        indices_copy(&batch->indices, &job->spec.options->array);
     batch->cursor.indices = &batch->indices;
     return batch;
 }
@@ -314,13 +314,13 @@ static struct log *find_log(struct logs *logs, struct request *request)
 static int choose_part(struct log_cursor *cursor, const struct job *job, int64_t index,
                        struct error *error)
 {
-    int64_t part = job->spec.array.count ? job_element_at(job, index) : index;
+    int64_t part = job->spec.options->array.count ? job_element_at(job, index) : index;
     if (part >= 0 && part < (job->spec.gang ? job->spec.gang : job_element_count(job))) {
         cursor->has_part = true;
         cursor->part = (int32_t)part;
         return 0;
     }
-    if (!job->spec.gang && !job->spec.array.count)
+    if (!job->spec.gang && !job->spec.options->array.count)
         return error_set(error, "job %s is not an array or a gang; `raytop logs %s` prints its log",
                          job->id, job->id);
     return job_lacks_index(job, index, error);

@@ -125,7 +125,7 @@ static void close_part(struct job *job, struct use_part *part, bool is_rank,
 void job_use_close(struct job_use *use, struct use_part *node, struct use_part *rank,
                    const struct use_totals *totals)
 {
-    use_totals_add(job_use_totals(use->job), totals);
+    use_totals_add(&job_progress(use->job)->use, totals);
     close_part(use->job, node, false, totals);
     if (rank)
         close_part(use->job, rank, true, totals);
@@ -177,7 +177,7 @@ void measure_end_run(struct core *core, const struct run *run, int64_t ended_ms)
 struct use_totals measure_totals(const struct core *core, const struct job *job)
 {
     const struct job_use *use = job_use_find(core, job);
-    struct use_totals totals = *job->use;
+    struct use_totals totals = job->progress->use;
     int64_t now_ms = clock_now_ms();
     for (const struct use_meter *meter = use ? use->meters : NULL; meter; meter = meter->hh.next)
         use_totals_add(&totals, &meter->totals);
@@ -226,16 +226,16 @@ static void each_part(const struct core *core, const struct job *job, bool by_ra
         use_totals_from_record(&totals, json_array_get(pair, 1));
         visit(data, key, json_string_value(json_array_get(pair, 0)), &totals);
     }
-    if (!stored && !by_rank && job->nodes.count == 1 && job->use->is_measured)
-        visit(data, job->nodes.items[0], NULL, job->use);
+    if (!stored && !by_rank && job->progress->nodes.count == 1 && job->progress->use.is_measured)
+        visit(data, job->progress->nodes.items[0], NULL, &job->progress->use);
 }
 
 /* A job that had one node needs no more than its own totals. */
 void job_use_shed_notes(struct job_use *use)
 {
     struct job *job = use->job;
-    if (HASH_COUNT(use->nodes) == 1 && !use->ranks && job->nodes.count == 1 &&
-        text_equal(job->nodes.items[0], use->nodes->key))
+    if (HASH_COUNT(use->nodes) == 1 && !use->ranks && job->progress->nodes.count == 1 &&
+        text_equal(job->progress->nodes.items[0], use->nodes->key))
         job_drop_note(job, "use");
 }
 

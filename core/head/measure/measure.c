@@ -113,7 +113,7 @@ static void restore(struct measure *measure)
     json_object_foreach (core_saved(measure->core), key, record)
         if (text_starts_with(key, METER_PREFIX))
             meter_restore(measure, key, record);
-    for (struct job *job = measure->core->state.jobs; job; job = job->hh.next)
+    for (struct job *job = measure->core->state.jobs; job; job = job->next)
         if (!job_has_ended(job) && job->started_ms)
             filing_load(job_use_of(measure, job));
 }

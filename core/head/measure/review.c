@@ -26,13 +26,13 @@ static void add_node(void *data, const char *id, const char *type, const struct 
 
 static void describe(struct use_case *use, const struct job *job)
 {
-    bool is_array = job->spec.array.count > 0;
+    bool is_array = job->spec.options->array.count > 0;
 
     use->cpus = resource_value("CPU", resources_get(job->shape, "CPU"));
     use->gpus = resource_value("GPU", resources_get(job->shape, "GPU"));
     use->memory = resources_get(job->spec.resources, "memory");
     use->time_limit_ms = job->spec.time_limit_ms;
-    use->commands = is_array ? job->spec.array.count : job->spec.gang ? job->spec.gang : 1;
+    use->commands = is_array ? job->spec.options->array.count : job->spec.gang ? job->spec.gang : 1;
     use->each = use->commands == 1 ? NULL : is_array ? "element" : "rank";
     /* A later attempt may have had only the rest of the work to do. */
     use->ran_ms =

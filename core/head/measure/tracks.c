@@ -146,6 +146,6 @@ void tracks_tick(struct job_use *use, int64_t now_ms, int64_t span_ms)
         end_tick(&part->summed, &part->closed, now_ms, span_ms);
     for (struct use_part *part = use->nodes; part; part = part->hh.next)
         end_tick(&part->summed, &part->closed, now_ms, span_ms);
-    end_tick(&use->summed, job_use_totals(use->job), now_ms, span_ms);
+    end_tick(&use->summed, &job_progress(use->job)->use, now_ms, span_ms);
     show(use, now_ms);
 }

@@ -31,7 +31,7 @@ struct inquest {
 void cause_note_launch(struct run *run)
 {
     struct job *job = run->job;
-    bool is_array = job->spec.array.count > 0;
+    bool is_array = job->spec.options->array.count > 0;
     if (!is_array && job->run_count == 1)
         job_drop_note(job, NOTE_DEATHS);
     if (is_array ? run->attempt > 1 : job->started_ms > 0)
@@ -55,7 +55,7 @@ static json_t *describe_death(const struct run *run, const struct run_failure *f
     json_set_int(death, "part", part);
     json_set_int(death, "from", json_get_int(run->notes, NOTE_LOG_FROM, 0));
     json_set_text(death, "node", run->node->name);
-    if (job->spec.gang || job->spec.array.count) {
+    if (job->spec.gang || job->spec.options->array.count) {
         json_set_text(death, "noun", job->spec.gang ? "rank" : "element");
         json_set_int(death, "index", job->spec.gang ? part : job_array_index(job, part));
     }
@@ -84,7 +84,7 @@ void cause_note_end(const struct run *run, const struct run_outcome *outcome, bo
 {
     struct job *job = run->job;
     const struct run_failure *failure = outcome->failure_count ? outcome->failures : NULL;
-    if (job->cancel.by || !run->is_started || json_object_get(job->notes, JOB_NOTE_CAUSE))
+    if (job->progress->cancel.by || !run->is_started || json_object_get(job->notes, JOB_NOTE_CAUSE))
         return;
     if (job->spec.gang && (!run->stop.text || why_is(&run->stop, STOP_PEER_FAILED)))
         note_rank(run, failure, has_ended_unstopped);
@@ -141,7 +141,7 @@ static void inquest_done(void *data, const struct error *error)
         blame_rank(job, json_array_get(inquest->deaths, inquest->first));
     json_set(job_notes(job), JOB_NOTE_CAUSE, json_incref(inquest->cause));
     job_drop_note(job, NOTE_DEATHS);
-    inquest->entry->inquest = NULL;
+    entry_course(inquest->entry)->inquest = NULL;
     entry_due(inquest->entry);
 }
 
@@ -171,14 +171,14 @@ bool cause_settle(struct queue_entry *entry)
     static const struct pool_steps steps = {inquest_run, inquest_done, inquest_free};
     const struct job *job = entry->job;
     const json_t *deaths = json_object_get(job->notes, NOTE_DEATHS);
-    if (entry->inquest || !job->progress->failed || (job->spec.gang && job->runs) ||
+    if (entry->course->inquest || !job->progress->failed || (job->spec.gang && job->runs) ||
         !has_own_failure(deaths))
-        return !entry->inquest;
+        return !entry->course->inquest;
     struct inquest *inquest = xmalloc(sizeof *inquest);
     *inquest = (struct inquest){.entry = entry, .deaths = json_deep_copy(deaths)};
     log_excerpt_prepare(entry->queue->core->logs, job, &inquest->log);
     job_spec_secrets(&job->spec, &inquest->secrets);
-    entry->inquest = pool_run(entry->queue->core->loop, &steps, inquest);
+    entry_course(entry)->inquest = pool_run(entry->queue->core->loop, &steps, inquest);
     return false;
 }
 
@@ -186,11 +186,12 @@ void cause_conclude(struct job *job, struct why *why)
 {
     const json_t *cause = json_object_get(job->notes, JOB_NOTE_CAUSE);
     job_drop_note(job, NOTE_DEATHS);
-    if (!cause || job->cancel.by)
+    if (!cause || job->progress->cancel.by)
         return;
     struct buf text = {0};
     buf_add_text(&text, why->text);
-    cause_add_to_reason(cause, job->attempt > 1 && !job->spec.array.count ? "," : "", &text);
+    cause_add_to_reason(cause, job->attempt > 1 && !job->spec.options->array.count ? "," : "",
+                        &text);
     why_set(why, why->code, "%s", text.data);
     buf_free(&text);
 }

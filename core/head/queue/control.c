@@ -41,7 +41,7 @@ static void announce(const struct order *order, const char *code, const char *de
 /* A roster lists every gap that cancelled elements have left, and those past the gaps need none. */
 static enum job_state element_state(const struct job *job, int64_t element)
 {
-    if (job->entry && !job->cancel.by && element >= job->progress->started)
+    if (job->entry && !job->progress->cancel.by && element >= job->progress->started)
         return JOB_PENDING;
     struct roster roster;
     roster_open(&roster, job);
@@ -104,11 +104,12 @@ static int cancel(const struct order *order, struct error *error)
                          text_duration(JOB_MAX_GRACE_MS).text);
     if (order->index >= 0)
         return cancel_element(order, grace_ms, error);
-    bool is_first = job->entry && !job->cancel.by;
+    bool is_first = job->entry && !job->progress->cancel.by;
     if (queue_cancel(order->queue, job, order->by, grace_ms, error) < 0)
         return -1;
     /* The event of its end names who did it too, but that may be a long grace away. */
-    if (is_first && job->entry && job->cancel.by && !text_equal(order->by, job->spec.user))
+    if (is_first && job->entry && job->progress->cancel.by &&
+        !text_equal(order->by, job->spec.user))
         announce(order, "job_cancelled", "cancelled");
     return 0;
 }
@@ -117,7 +118,7 @@ int queue_check_changeable(const struct queue *queue, const struct job *job, str
 {
     if (!job->entry)
         return error_set(error, "job %s has already ended", job->id);
-    if (job->cancel.by)
+    if (job->progress->cancel.by)
         return error_set(error, "job %s is being cancelled", job->id);
     return core_check_store(queue->core, error);
 }
@@ -132,8 +133,8 @@ static int check_whole(const struct order *order, struct error *error)
 
 void queue_set_hold(struct job *job, const char *by)
 {
-    xstrset(&job->hold.by, by);
-    job->hold.since_ms = by ? clock_now_ms() : 0;
+    xstrset(&job_progress(job)->hold.by, by);
+    job_progress(job)->hold.since_ms = by ? clock_now_ms() : 0;
     state_save(&job->entry->queue->core->state, &job->entity);
     entry_due(job->entry);
 }
@@ -143,7 +144,7 @@ static int hold(const struct order *order, struct error *error)
     struct job *job = order->job;
     if (check_whole(order, error) < 0)
         return -1;
-    if (job->hold.by)
+    if (job->progress->hold.by)
         return 0;
     if (job->kind != JOB_SUBMITTED)
         return error_set(error, "job %s is not in raytop's queue, and so cannot be held", job->id);
@@ -158,7 +159,7 @@ static int release(const struct order *order, struct error *error)
 {
     if (check_whole(order, error) < 0)
         return -1;
-    if (!order->job->hold.by)
+    if (!order->job->progress->hold.by)
         return error_set(error, "job %s is not held", order->job->id);
     queue_set_hold(order->job, NULL);
     announce(order, "job_released", "released");

@@ -31,7 +31,7 @@ static int check_time_limit(const struct job *job, int64_t limit_ms, struct erro
     for (const struct run *run = job->runs; run && limit_ms != job->spec.time_limit_ms;
          run = run->job_next) {
         int64_t age_ms = clock_now_ms() - run->started_ms;
-        if (why_is(&run->stop, "time_limit") && !job->spec.array.count)
+        if (why_is(&run->stop, "time_limit") && !job->spec.options->array.count)
             return error_set(error, "job %s has passed its time limit, and is being stopped",
                              job->id);
         if (limit_ms && limit_ms <= age_ms && !run->stop.text)
@@ -44,32 +44,25 @@ static int check_time_limit(const struct job *job, int64_t limit_ms, struct erro
     return 0;
 }
 
-static void swap_texts(char **a, char **b)
-{
-    char *text = *a;
-    *a = *b;
-    *b = text;
-}
-
-/* Leaves the old spec in `spec`. Tables elsewhere point to the texts that do not change. */
+/* Leaves the old spec in `spec`. Who a job belongs to and its ids do not change. */
 static void exchange(struct job *job, struct job_spec *spec)
 {
     struct job_spec old = job->spec;
+    xstrset(&spec->user, old.user);
+    xstrset(&spec->token, old.token);
+    xstrset(&job_spec_options(spec)->submission_id, old.options->submission_id);
+    job_spec_seal(spec);
     job->spec = *spec;
     *spec = old;
-    swap_texts(&job->spec.user, &spec->user);
-    swap_texts(&job->spec.token, &spec->token);
-    swap_texts(&job->spec.submission_id, &spec->submission_id);
 }
 
 static void apply(struct queue *queue, struct job *job, struct job_spec *spec)
 {
-    struct queue_entry *entry = job->entry;
-    entry_withdraw(entry);
+    entry_withdraw(job->entry);
     exchange(job, spec);
     if (!text_equal(job->spec.name, spec->name)) {
         job_names_move(&queue->core->state.names, job, spec->name);
-        entry_rename(entry);
+        queue_rename(job);
     }
     if (!job->runs)
         queue_shape(queue, job);
@@ -84,8 +77,8 @@ static void apply(struct queue *queue, struct job *job, struct job_spec *spec)
         (job_spec_has_long_array(spec) || job_spec_has_long_array(&job->spec)))
         core_savef(queue->core, job_spec_long_array(&job->spec), "array/%s", job->id);
     sharing_describe_job(job);
-    gates_enter(entry);
-    entry_due(entry);
+    gates_enter(job->entry);
+    entry_due(job->entry);
 }
 
 static void record(struct core *core, struct job *job, const char *by, const char *changes)
@@ -108,8 +101,8 @@ json_t *edit_job(struct queue *queue, struct job *job, struct job_spec *spec, co
     if (!spec->name)
         spec->name = xstrdup(job->spec.name);
     if (amendment_describe(job, spec, &changes, error) == 0 &&
-        check_order(state, job, &spec->after, error) == 0 &&
-        check_order(state, job, &spec->after_any, error) == 0 &&
+        check_order(state, job, &spec->options->after, error) == 0 &&
+        check_order(state, job, &spec->options->after_any, error) == 0 &&
         check_time_limit(job, spec->time_limit_ms, error) == 0) {
         if (changes.length) {
             record(queue->core, job, by, changes.data);

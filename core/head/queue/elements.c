@@ -24,7 +24,7 @@ static int64_t count_unstarted(const struct job *job)
 
 int64_t elements_waiting(const struct job *job, bool may_retry)
 {
-    if (job->cancel.by)
+    if (job->progress->cancel.by)
         return 0;
     return count_unstarted(job) + (may_retry ? (int64_t)job->progress->retry_count : 0);
 }
@@ -32,8 +32,9 @@ int64_t elements_waiting(const struct job *job, bool may_retry)
 int64_t elements_startable(const struct job *job, bool may_retry)
 {
     int64_t waiting = elements_waiting(job, may_retry);
-    return job->spec.max_running ? MAX(0, MIN(waiting, job->spec.max_running - job->run_count))
-                                 : waiting;
+    return job->spec.options->max_running
+               ? MAX(0, MIN(waiting, job->spec.options->max_running - job->run_count))
+               : waiting;
 }
 
 /* Toward an array's end ranges shrink, so that no slot is left with a long tail. A time limit is
@@ -42,9 +43,10 @@ int64_t elements_startable(const struct job *job, bool may_retry)
 static int64_t range_size(const struct job *job, int64_t first, int64_t most, int64_t later)
 {
     int64_t share = elements_waiting(job, false) / (2 * (job->run_count + later));
-    if (job->spec.time_limit_ms || job->spec.lines.count || !job->spec.array.count)
+    if (job->spec.time_limit_ms || job->spec.options->lines.count ||
+        !job->spec.options->array.count)
         return 1;
-    const struct index_range *range = indices_range_at(&job->spec.array, first);
+    const struct index_range *range = indices_range_at(&job->spec.options->array, first);
     most = MIN(most, range->position + range->count - first);
     return MAX(1, MIN(most, share));
 }
@@ -109,13 +111,13 @@ static void count_failure(struct job *job, int64_t element, const struct why *wh
 {
     if (!job_progress(job)->failed++) {
         job_progress(job)->failure_exit_code = exit_code;
-        if (job->spec.array.count)
+        if (job->spec.options->array.count)
             why_set(&job_progress(job)->failure, why->code, "element %" PRId64 " %s",
                     job_array_index(job, element), why->text);
         else
             why_copy(&job_progress(job)->failure, why);
     }
-    if (job->spec.array.count && job->progress->failed <= MAX_FAILED_INDICES) {
+    if (job->spec.options->array.count && job->progress->failed <= MAX_FAILED_INDICES) {
         if (!job->progress->failed_indices)
             job_progress(job)->failed_indices = json_array();
         json_array_append_new(job->progress->failed_indices,
@@ -129,12 +131,12 @@ static bool fail_element(const struct run *run, int64_t element, const struct wh
 {
     struct job *job = run->job;
     bool made_way = elements_stop_is_free(why);
-    bool is_final = job->cancel.by || why_is(why, "cancelled") ||
-                    (!made_way && run->attempt - run->preemptions > job->spec.retries);
+    bool is_final = job->progress->cancel.by || why_is(why, "cancelled") ||
+                    (!made_way && run->attempt - run->preemptions > job->spec.options->retries);
     /* Some programs answer SIGTERM with status 0, and a script must not read that as success. */
     if (!exit_code)
         exit_code = why_is(why, "time_limit") ? EXIT_TIME_LIMIT : -1;
-    if (job->spec.array.count)
+    if (job->spec.options->array.count)
         note_ending(run, element, why, exit_code, is_final);
     if (is_final) {
         count_failure(job, element, why, exit_code);
@@ -180,7 +182,8 @@ static void count_finished(const struct run *run, const struct run_outcome *outc
         failed++;
     }
     job_progress(job)->succeeded += outcome->finished - run->counted - failed;
-    if (run->count == 1 && outcome->finished && !failed && job->spec.array.count) /* a retry */
+    if (run->count == 1 && outcome->finished && !failed &&
+        job->spec.options->array.count) /* a retry */
         endings_set(job, run->first, NULL);
 }
 
@@ -188,7 +191,7 @@ static void count_finished(const struct run *run, const struct run_outcome *outc
 static void give_back(const struct run *run, int64_t kept, struct why *retried)
 {
     if (kept < run->count && run->count - kept == 1 && why_is(&run->stop, "cancelled") &&
-        !run->job->cancel.by)
+        !run->job->progress->cancel.by)
         fail_element(run, run->first + kept, &run->stop, -1, retried);
     else if (run->count > 1)
         job_return_span(run->job, run->first + kept, run->count - kept);
@@ -305,21 +308,21 @@ enum job_state elements_final_state(const struct job *job, int *exit_code, struc
     int64_t count = job_element_count(job);
     const struct why *failure = &job->progress->failure;
     *exit_code = job->progress->failure_exit_code;
-    if (job->cancel.by) {
-        why_set(why, "cancelled", "cancelled by %s%s", job->cancel.by,
+    if (job->progress->cancel.by) {
+        why_set(why, "cancelled", "cancelled by %s%s", job->progress->cancel.by,
                 job->started_ms ? "" : " before it started");
         return JOB_CANCELLED;
     }
     if (!job->progress->failed) {
         *exit_code = 0;
-        if (job->spec.array.count)
+        if (job->spec.options->array.count)
             why_set(why, "exit", "all %" PRId64 " element%s exited with status 0", count,
                     text_plural(count));
         else
             why_set(why, "exit", "exited with status 0");
         return JOB_SUCCEEDED;
     }
-    if (job->spec.array.count)
+    if (job->spec.options->array.count)
         why_set(why, failure->code, "%" PRId64 " of %" PRId64 " elements failed; %s",
                 job->progress->failed, count, failure->text);
     else if (job->attempt > 1)

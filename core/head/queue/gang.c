@@ -32,9 +32,10 @@ struct port_question {
 /* What the user has set, or NULL. Variables that are expanded on the node have no value here. */
 static const char *given(const struct job *job, const char *name)
 {
-    const char *value = env_get(job->spec.env.items, name);
+    const char *value = env_get(job->spec.options->env.items, name);
     return value ? value
-                 : json_get_text(json_object_get(job->spec.runtime_env, "env_vars"), name, NULL);
+                 : json_get_text(json_object_get(job->spec.options->runtime_env, "env_vars"), name,
+                                 NULL);
 }
 
 static int port_of(const struct run *run)
@@ -62,13 +63,13 @@ static int next_unheld(const struct queue *queue, int port)
 
 void gang_stop_asking(struct queue_entry *entry)
 {
-    struct port_question *question = entry->port_question;
+    struct port_question *question = entry->course->port_question;
     if (!question)
         return;
     helper_close(question->helper);
     timer_free(question->timer);
     free(question);
-    entry->port_question = NULL;
+    entry_course(entry)->port_question = NULL;
 }
 
 /* Also where the node cannot be asked, as with --address. The port is then only likely to be free.
@@ -124,9 +125,10 @@ static void ask(struct port_question *question)
 
 void gang_ask_for_port(struct queue_entry *entry)
 {
-    if (entry->port_question)
+    if (entry->course->port_question)
         return;
-    struct port_question *question = entry->port_question = xcalloc(1, sizeof *question);
+    struct port_question *question = entry_course(entry)->port_question =
+        xcalloc(1, sizeof *question);
     question->entry = entry;
     question->timer = timer_new(entry->queue->core->loop, settle, question);
     ask(question);

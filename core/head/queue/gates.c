@@ -14,7 +14,7 @@ enum { LOOK_AT_CLOCK_MS = 10000 };
 
 static bool may_be_waiting(const struct job *job)
 {
-    return !job->started_ms && !job->runs && !job->cancel.by;
+    return !job->started_ms && !job->runs && !job->progress->cancel.by;
 }
 
 static void follow(struct queue_entry *entry, const struct strv *ids)
@@ -22,23 +22,24 @@ static void follow(struct queue_entry *entry, const struct strv *ids)
     for (size_t i = 0; i < ids->count; i++) {
         const struct job *before = state_job(&entry->queue->core->state, ids->items[i]);
         if (before && before->entry)
-            strv_add(&before->entry->dependents, entry->job->id);
+            strv_add(&entry_course(before->entry)->dependents, entry->job->id);
     }
 }
 
 void gates_enter(struct queue_entry *entry)
 {
     entry->gates_passed = 0;
-    follow(entry, &entry->job->spec.after);
-    follow(entry, &entry->job->spec.after_any);
+    follow(entry, &entry->job->spec.options->after);
+    follow(entry, &entry->job->spec.options->after_any);
 }
 
 /* One that is no longer kept succeeded, or this job would have ended with it. */
 const struct job *gates_failed_before(const struct queue_entry *entry)
 {
     const struct job *job = entry->job;
-    for (size_t i = 0; i < job->spec.after.count && may_be_waiting(job); i++) {
-        const struct job *before = state_job(&entry->queue->core->state, job->spec.after.items[i]);
+    for (size_t i = 0; i < job->spec.options->after.count && may_be_waiting(job); i++) {
+        const struct job *before =
+            state_job(&entry->queue->core->state, job->spec.options->after.items[i]);
         if (before && before->state > JOB_SUCCEEDED)
             return before;
     }
@@ -47,7 +48,8 @@ const struct job *gates_failed_before(const struct queue_entry *entry)
 
 static bool awaits(struct queue_entry *entry, struct why *why)
 {
-    const struct strv *after = &entry->job->spec.after, *any = &entry->job->spec.after_any;
+    const struct strv *after = &entry->job->spec.options->after,
+                      *any = &entry->job->spec.options->after_any;
     for (; entry->gates_passed < after->count + any->count && may_be_waiting(entry->job);
          entry->gates_passed++) {
         size_t at = entry->gates_passed;
@@ -67,31 +69,31 @@ void gates_note_end(struct queue_entry *entry, const struct job *before)
 {
     struct job *job = entry->job;
     struct why why = {0};
-    if ((before->state != JOB_SUCCEEDED && job->spec.after.count) || !awaits(entry, &why))
+    if ((before->state != JOB_SUCCEEDED && job->spec.options->after.count) || !awaits(entry, &why))
         entry_due(entry);
-    else if (!job->hold.by && why_copy(&job->why, &why))
+    else if (!job->progress->hold.by && why_copy(&job->why, &why))
         state_show(&entry->queue->core->state, &job->entity);
     why_clear(&why);
 }
 
 static void on_clock(void *data)
 {
-    struct queue_entry *entry = data;
-    int64_t left_ms = entry->job->spec.begin_ms - clock_now_ms();
+    struct queue_entry *entry = ((struct job *)data)->entry;
+    int64_t left_ms = entry->job->spec.options->begin_ms - clock_now_ms();
     if (left_ms > 0)
-        timer_start(entry->beginning, MIN(left_ms, LOOK_AT_CLOCK_MS));
+        timer_start(entry->course->beginning, MIN(left_ms, LOOK_AT_CLOCK_MS));
     else
         entry_due(entry);
 }
 
 static bool is_early(struct queue_entry *entry, struct why *why)
 {
-    int64_t begin_ms = entry->job->spec.begin_ms;
+    int64_t begin_ms = entry->job->spec.options->begin_ms;
     if (begin_ms <= clock_now_ms())
         return false;
-    if (!entry->beginning)
-        entry->beginning = timer_new(entry->queue->core->loop, on_clock, entry);
-    timer_start(entry->beginning, MIN(begin_ms - clock_now_ms(), LOOK_AT_CLOCK_MS));
+    if (!entry->course->beginning)
+        entry_course(entry)->beginning = timer_new(entry->queue->core->loop, on_clock, entry->job);
+    timer_start(entry->course->beginning, MIN(begin_ms - clock_now_ms(), LOOK_AT_CLOCK_MS));
     why_set(why, "begin", "is to begin in " WHY_UNTIL, begin_ms);
     return true;
 }
@@ -101,8 +103,8 @@ bool gates_are_shut(struct queue_entry *entry, struct why *why)
     const struct job *job = entry->job;
     if (!elements_waiting(job, true))
         return false;
-    if (job->hold.by)
+    if (job->progress->hold.by)
         why_set(why, "held", "held by %s for " WHY_SINCE "; `raytop release %s` lets it go on",
-                job->hold.by, job->hold.since_ms, job->id);
-    return job->hold.by || awaits(entry, why) || is_early(entry, why);
+                job->progress->hold.by, job->progress->hold.since_ms, job->id);
+    return job->progress->hold.by || awaits(entry, why) || is_early(entry, why);
 }

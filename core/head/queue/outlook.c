@@ -30,7 +30,8 @@ struct outlook {
 static int64_t usual_ms(void *data, void *owner_data)
 {
     const struct job *job = owner_data;
-    return job->spec.array.count ? job->entry->element_ms : run_times_usual_ms(data, job);
+    return job->spec.options->array.count ? job->entry->course->element_ms
+                                          : run_times_usual_ms(data, job);
 }
 
 static struct forecaster forecaster_of(const struct outlook *outlook)
@@ -91,10 +92,11 @@ void outlook_show(struct job *job)
 {
     struct expectation expected =
         can_be_told(job) ? sched_work_expectation(job->entry->work) : (struct expectation){0};
-    if (expected.start_ms == job->entry->expected_ms && expected.basis == job->entry->expected_by)
+    if (expected.start_ms == job->entry->course->expected_ms &&
+        expected.basis == job->entry->course->expected_by)
         return;
-    job->entry->expected_ms = expected.start_ms;
-    job->entry->expected_by = expected.basis;
+    entry_course(job->entry)->expected_ms = expected.start_ms;
+    entry_course(job->entry)->expected_by = expected.basis;
     job_drop_shown(job, "expected_start");
     job_drop_shown(job, "expected_by");
     if (expected.start_ms) {
@@ -162,7 +164,7 @@ static json_t *advise(struct outlook *outlook, const struct job *job)
     size_t count = can_be_told(job) ? sched_advise(job->entry->work, &forecaster, advice) : 0;
     json_t *rows = json_array();
     for (size_t i = 0; i < count; i++)
-        if (advice[i].kind != ADVICE_PREEMPTIBLE || !job->spec.is_interactive)
+        if (advice[i].kind != ADVICE_PREEMPTIBLE || !job->spec.options->is_interactive)
             json_array_append_new(rows, advice_to_json(job, &advice[i], forecaster.now_ms));
     rest_after(outlook, began_us);
     return rows;
@@ -175,7 +177,8 @@ void outlook_explain(struct job *job, json_t *answer)
     struct outlook *outlook = job->entry->queue->outlook;
     refresh(outlook);
     outlook_show(job);
-    struct expectation expected = {job->entry->expected_ms, job->entry->expected_by};
+    struct expectation expected = {job->entry->course->expected_ms,
+                                   job->entry->course->expected_by};
     json_t *lines = json_array(), *sooner = advise(outlook, job);
     json_set_time(answer, "expected_start", expected.start_ms);
     if (expected.start_ms) {
@@ -224,7 +227,7 @@ struct outlook *outlook_open(struct queue *queue)
     struct outlook *outlook = xcalloc(1, sizeof *outlook);
     outlook->queue = queue;
     outlook->times = run_times_new();
-    for (const struct job *job = queue->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = queue->core->state.jobs; job; job = job->next)
         run_times_add(outlook->times, job);
     outlook->refreshing = timer_new(queue->core->loop, on_time, outlook);
     outlook->observer = (struct core_observer){.data = outlook,

@@ -6,9 +6,9 @@
 
 static struct placement of_spec(const struct job_spec *spec)
 {
-    return (struct placement){.node = spec->node,
-                              .gpu = {spec->gpu_type, spec->gpu_memory},
-                              .is_spread = spec->is_spread};
+    return (struct placement){.node = spec->options->node,
+                              .gpu = {spec->options->gpu_type, spec->options->gpu_memory},
+                              .is_spread = spec->options->is_spread};
 }
 
 const char *queue_node_named(struct core *core, const char *word, struct error *error)
@@ -27,11 +27,11 @@ int placing_admit(struct core *core, struct job_spec *spec, const struct job_spe
     struct placement placement = of_spec(spec);
     if (placement_check(&placement, spec->resources, spec->gang, error) < 0)
         return -1;
-    if (!spec->node || (old && text_equal(spec->node, old->node)))
+    if (!spec->options->node || (old && text_equal(spec->options->node, old->options->node)))
         return 0;
-    const char *name = queue_node_named(core, spec->node, error);
-    if (name && name != spec->node)
-        xstrset(&spec->node, name);
+    const char *name = queue_node_named(core, spec->options->node, error);
+    if (name && name != spec->options->node)
+        xstrset(&job_spec_options(spec)->node, name);
     return name ? 0 : -1;
 }
 
@@ -40,7 +40,9 @@ json_t *placing_selector(struct queue_entry *entry)
     struct placement placement = of_spec(&entry->job->spec);
     if (provider_traits(entry->queue->core->config)->grants_shares) /* else no machine ends */
         placement.lasts_ms = entry->job->spec.time_limit_ms;
-    json_t *selector = placement_selector(&placement, entry->job->spec.label_selector);
-    json_decref(entry->selector);
-    return entry->selector = selector;
+    json_t *selector = placement_selector(&placement, entry->job->spec.options->label_selector);
+    json_decref(entry->course->selector);
+    if (selector || entry->course->selector)
+        entry_course(entry)->selector = selector;
+    return selector;
 }

@@ -5,15 +5,11 @@
 #include "core/head/results/results.h"
 #include "core/head/server/engine.h"
 
-/* A job that has not ended. */
-#define NOTE_FINISHED "finished" /* in a job's notes until it ends: its entry's finished_ms */
+#define NOTE_FINISHED "finished" /* in a job's notes until it ends: its course's finished_ms */
 
-struct queue_entry {
-    struct queue *queue;
-    struct job *job;
+/* The part of an entry that most jobs have no use for until they are about to start. */
+struct entry_course {
     json_t *selector;        /* as last given to the scheduler */
-    char *title;             /* "job 12 (train)" */
-    struct sched_work *work; /* NULL while gates.c keeps it back */
     struct strv dependents;  /* ids of the jobs that wait for this one */
     struct timer *beginning; /* for its --begin; or NULL */
     int64_t range;           /* how many elements its next run takes */
@@ -23,17 +19,23 @@ struct queue_entry {
     int64_t expected_ms;     /* as it is shown; see outlook.h */
     unsigned expected_by;
     struct port_question *port_question; /* see gang.c; or NULL */
-    bool retries_wait;                   /* for the results that they are to start from */
-    bool ends_at_once; /* without waiting for its results, which are still collected */
-    bool is_due;
-    bool is_stored_as_is;  /* it is due only because the core has started */
-    uint32_t gates_passed; /* of the jobs in --after and then --after-any, so many have ended */
+    struct why verdict;                  /* see queue_set_verdict() */
+    struct pool_work *inquest;           /* while the output of what failed is being read */
+};
 
-    struct why verdict;        /* see queue_set_verdict() */
-    struct pool_work *inquest; /* while the output of what failed is being read */
-
+/* A job that has not ended. */
+struct queue_entry {
+    struct queue *queue;
+    struct job *job;
+    struct sched_work *work;           /* NULL while gates.c keeps it back */
+    const struct entry_course *course; /* change it through entry_course() */
     struct queue_entry *prev, *next;
-    struct queue_entry *due_prev, *due_next;
+    struct queue_entry *due_prev, *due_next; /* `due_prev` is NULL unless it is due */
+    uint32_t gates_passed; /* of the jobs in --after and then --after-any, so many have ended */
+    bool retries_wait;     /* for the results that they are to start from */
+    bool ends_at_once;     /* without waiting for its results, which are still collected */
+    bool is_stored_as_is;  /* it is due only because the core has started */
+    char title[];          /* "job 12 (train)" */
 };
 
 struct queue_grant {
@@ -53,7 +55,6 @@ struct queue {
     size_t grant_capacity;
     struct run *runs;
     uint64_t last_run_number;
-    struct token *tokens;
     struct sharing *sharing;
     struct outlook *outlook;
     struct timer *explaining;
@@ -66,9 +67,10 @@ struct queue {
 };
 
 /* queue.c */
+struct entry_course *entry_course(struct queue_entry *entry);
 void entry_due(struct queue_entry *entry);      /* its runs or its progress have changed */
 void entry_withdraw(struct queue_entry *entry); /* its work, until it is next reviewed */
-void entry_rename(struct queue_entry *entry);   /* only of a job that has never run */
+void queue_rename(struct job *job);             /* only one that has never run; its entry moves */
 void queue_shape(const struct queue *queue, struct job *job);
 void entry_request(const struct queue_entry *entry, struct sched_request *request);
 
@@ -90,8 +92,6 @@ void gang_environment(const struct run *run, struct strv *env);
 
 /* submit.c */
 extern const struct verb queue_verbs[];
-void tokens_add(struct queue *queue, struct job *job);
-void tokens_remove(struct queue *queue, const struct job *job);
 
 /* users.c */
 extern const struct verb users_verbs[];

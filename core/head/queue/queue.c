@@ -18,6 +18,8 @@
 #include "lib/text.h"
 #include "lib/timer.h"
 
+static const struct entry_course no_course = {.range = 1};
+
 struct sched *queue_sched(const struct queue *queue)
 {
     return queue->sched;
@@ -28,27 +30,33 @@ const char *queue_job_title(const struct job *job)
     return job->entry ? job->entry->title : NULL;
 }
 
+struct entry_course *entry_course(struct queue_entry *entry)
+{
+    if (entry->course == &no_course)
+        entry->course = memcpy(xmalloc(sizeof no_course), &no_course, sizeof no_course);
+    return (struct entry_course *)entry->course;
+}
+
 void entry_due(struct queue_entry *entry)
 {
-    if (!entry->is_due)
+    if (!entry->due_prev)
         DL_APPEND2(entry->queue->due, entry, due_prev, due_next);
-    entry->is_due = true;
     entry->is_stored_as_is = false;
     core_wake(entry->queue->core);
 }
 
 static void not_due(struct queue_entry *entry)
 {
-    if (entry->is_due)
+    if (entry->due_prev)
         DL_DELETE2(entry->queue->due, entry, due_prev, due_next);
-    entry->is_due = false;
+    entry->due_prev = NULL;
 }
 
 static void on_grant(void *data, struct sched_grant *grant)
 {
     struct queue_entry *entry = data;
     struct queue *queue = entry->queue;
-    entry->granted++;
+    entry_course(entry)->granted++;
     *ARRAY_PUSH(queue->grants, queue->grant_count, queue->grant_capacity) =
         (struct queue_grant){entry, grant};
 }
@@ -57,39 +65,39 @@ void entry_request(const struct queue_entry *entry, struct sched_request *reques
 {
     *request = (struct sched_request){
         .kind = SCHED_JOB,
-        .shape = *entry->job->shape,
+        .shape = resources_copy(entry->job->shape),
         .selector = placing_selector(entry->job->entry),
         .together = entry->job->spec.gang > 0,
-        .is_array = entry->job->spec.array.count > 0,
+        .is_array = entry->job->spec.options->array.count > 0,
         .time_limit_ms = entry->job->spec.time_limit_ms,
         .on_grant = on_grant,
         .data = entry->job->entry,
     };
 }
 
-static void add_owner(struct queue_entry *entry)
+/* Gives a job its owner, and a copy of `entry` that ends with its title. */
+static void seat(const struct queue_entry *entry)
 {
     struct job *job = entry->job;
     struct buf title = {0};
     buf_printf(&title, "job %s (", job->id);
     text_clean(&title, job->spec.name);
     buf_add_char(&title, ')');
-    entry->title = buf_take(&title);
-    job->owner = sched_owner_add(entry->queue->sched, entry->title, job->spec.user,
+    size_t size = offsetof(struct queue_entry, title) + title.length + 1;
+    job->entry = memcpy(xmalloc(size), entry, offsetof(struct queue_entry, title));
+    memcpy(job->entry->title, title.data, title.length + 1);
+    buf_free(&title);
+    DL_APPEND(entry->queue->entries, job->entry);
+    job->owner = sched_owner_add(entry->queue->sched, job->entry->title, job->spec.user,
                                  job->spec.priority, job->number);
     sharing_describe_job(job);
 }
 
 static void queue_enter(struct queue *queue, struct job *job)
 {
-    struct queue_entry *entry = job->entry = xcalloc(1, sizeof *entry);
-    entry->queue = queue;
-    entry->job = job;
-    entry->range = 1;
-    DL_APPEND(queue->entries, entry);
+    seat(&(struct queue_entry){.queue = queue, .job = job, .course = &no_course});
     queue->entry_count++;
-    add_owner(entry);
-    gates_enter(entry);
+    gates_enter(job->entry);
 }
 
 void entry_withdraw(struct queue_entry *entry)
@@ -99,29 +107,40 @@ void entry_withdraw(struct queue_entry *entry)
     entry->work = NULL;
 }
 
-void entry_rename(struct queue_entry *entry)
+static void unseat(struct queue_entry *entry)
 {
+    not_due(entry);
     entry_withdraw(entry);
     sched_owner_remove(entry->job->owner);
-    free(entry->title);
-    add_owner(entry);
+    DL_DELETE(entry->queue->entries, entry);
+}
+
+void queue_rename(struct job *job)
+{
+    struct queue_entry *old = job->entry;
+    unseat(old);
+    seat(old);
+    free(old);
+}
+
+static void course_free(struct entry_course *course)
+{
+    timer_free(course->beginning);
+    pool_abandon(course->inquest);
+    why_clear(&course->verdict);
+    strv_free(&course->dependents);
+    json_decref(course->selector);
+    free(course);
 }
 
 static void leave(struct queue_entry *entry)
 {
     struct job *job = entry->job;
-    assert(!job->runs && !entry->granted);
-    not_due(entry);
-    entry_withdraw(entry);
-    timer_free(entry->beginning);
-    sched_owner_remove(job->owner);
-    DL_DELETE(entry->queue->entries, entry);
+    assert(!job->runs && !entry->course->granted);
+    unseat(entry);
     entry->queue->entry_count--;
-    pool_abandon(entry->inquest);
-    why_clear(&entry->verdict);
-    strv_free(&entry->dependents);
-    json_decref(entry->selector);
-    free(entry->title);
+    if (entry->course != &no_course)
+        course_free(entry_course(entry));
     free(entry);
     job->owner = NULL;
     job->entry = NULL;
@@ -147,7 +166,7 @@ void queue_end_job(struct queue *queue, struct job *job, enum job_state state, i
     if (!job->ended_ms)
         job->ended_ms = clock_now_ms();
     why_copy(&job->why, why);
-    int64_t failed_tasks = task_record_total(job->tasks).failed;
+    int64_t failed_tasks = task_record_total(job->progress->tasks).failed;
     if (state == JOB_SUCCEEDED && failed_tasks && why->text)
         why_set(&job->why, why->code, "%s, but %" PRId64 " of its tasks failed", why->text,
                 failed_tasks);
@@ -162,8 +181,8 @@ void queue_end_job(struct queue *queue, struct job *job, enum job_state state, i
                why->text ? why->text : "");
     results_end_job(core->results, job);
     CORE_NOTIFY(core, on_job_ended, job);
-    for (size_t i = 0; i < entry->dependents.count; i++) {
-        const struct job *waiting = state_job(&core->state, entry->dependents.items[i]);
+    for (size_t i = 0; i < entry->course->dependents.count; i++) {
+        const struct job *waiting = state_job(&core->state, entry->course->dependents.items[i]);
         if (waiting && waiting->entry)
             gates_note_end(waiting->entry, job);
     }
@@ -184,9 +203,10 @@ static void conclude(struct queue_entry *entry, const struct job *failed_before)
     else
         state = elements_final_state(entry->job, &exit_code, &why);
     cause_conclude(entry->job, &why);
-    int64_t finished_ms = MAX(entry->finished_ms, json_get_time(entry->job->notes, NOTE_FINISHED));
+    int64_t finished_ms =
+        MAX(entry->course->finished_ms, json_get_time(entry->job->notes, NOTE_FINISHED));
     job_drop_note(entry->job, NOTE_FINISHED);
-    entry->job->ended_ms = entry->job->cancel.by ? 0 : finished_ms;
+    entry->job->ended_ms = entry->job->progress->cancel.by ? 0 : finished_ms;
     queue_end_job(entry->queue, entry->job, state, exit_code, &why);
     why_clear(&why);
 }
@@ -194,8 +214,9 @@ static void conclude(struct queue_entry *entry, const struct job *failed_before)
 static void ask_for_resources(struct queue_entry *entry)
 {
     struct job *job = entry->job;
-    entry->retries_wait = !job->cancel.by && job->progress->retry_count &&
-                          (job->spec.array.count || !job->runs) && results_delay_retries(job);
+    entry->retries_wait = !job->progress->cancel.by && job->progress->retry_count &&
+                          (job->spec.options->array.count || !job->runs) &&
+                          results_delay_retries(job);
     int64_t count = elements_startable(job, !entry->retries_wait);
     if (job->spec.gang) /* another attempt waits until every rank of the last is gone */
         count = job->runs ? 0 : count * job->spec.gang;
@@ -230,7 +251,7 @@ static void review(struct queue_entry *entry)
     job->state = job->runs || is_finished ? JOB_RUNNING : JOB_PENDING;
     state_show(&core->state, &job->entity); /* which counts it under its new state */
     if (gate.text)
-        why_copy(&job->why, &gate);
+        why_share(&job->why, &gate);
     else if (job->state == JOB_RUNNING)
         reasons_of_running(job);
     else if (entry->retries_wait)
@@ -239,7 +260,8 @@ static void review(struct queue_entry *entry)
     if (job->runs && !job->started_ms) {
         job->started_ms = job->runs->started_ms;
         core_event(core, EVENT_INFO, "job_started", job->runs->node, job, "%s started on %s%s",
-                   entry->title, job->runs->node->name, job->nodes.count > 1 ? " and others" : "");
+                   entry->title, job->runs->node->name,
+                   job->progress->nodes.count > 1 ? " and others" : "");
     }
 }
 
@@ -265,7 +287,7 @@ static void on_schedule(void *data)
     sched_pass(queue->sched, clock_now_ms());
     for (size_t i = 0; i < queue->grant_count; i++) {
         struct queue_entry *entry = queue->grants[i].entry;
-        entry->granted--;
+        entry_course(entry)->granted--;
         run_launch(entry, queue->grants[i].grant);
         entry_due(entry);
     }
@@ -291,13 +313,13 @@ int queue_cancel(struct queue *queue, struct job *job, const char *by, int64_t g
         entry_due(job->entry);
         return 0;
     }
-    bool is_first = !job->cancel.by;
+    bool is_first = !job->progress->cancel.by;
     if (is_first)
-        job->cancel.by = xstrdup(by);
-    job->cancel.grace_ms = grace_ms;
+        job_progress(job)->cancel.by = xstrdup(by);
+    job_progress(job)->cancel.grace_ms = grace_ms;
     if (job->kind != JOB_SUBMITTED && engine->ops->job_stop(engine, job, grace_ms, error) < 0) {
         if (is_first)
-            xstrset(&job->cancel.by, NULL);
+            xstrset(&job_progress(job)->cancel.by, NULL);
         return -1;
     }
     state_save(&queue->core->state, &job->entity);
@@ -398,7 +420,7 @@ static void drop_ledger(void *data, struct node *node)
 void queue_shape(const struct queue *queue, struct job *job)
 {
     double cpus = queue->core->engine->traits->default_cpus;
-    struct resources shape = *job->spec.resources;
+    struct resources shape = resources_copy(job->spec.resources);
     if (cpus > 0 && !resources_has(&shape, "CPU"))
         resources_set(&shape, "CPU", resource_amount("CPU", cpus));
     shapes_set(&job->shape, &shape);
@@ -416,7 +438,7 @@ static void on_config(void *data)
         struct job *job = entry->job;
         if (job->kind != JOB_SUBMITTED || job->started_ms)
             continue;
-        struct resources before = *job->shape;
+        struct resources before = resources_copy(job->shape);
         queue_shape(queue, job);
         if (resources_equal(&before, job->shape))
             continue;
@@ -454,11 +476,9 @@ struct queue *queue_open(struct core *core)
 
     for (struct node *node = core->state.nodes; node; node = node->hh.next)
         update_ledger(queue, node);
-    for (struct job *job = core->state.jobs; job; job = job->hh.next) {
-        tokens_add(queue, job);
+    for (struct job *job = core->state.jobs; job; job = job->next)
         if (!job_has_ended(job))
             queue_enter(queue, job);
-    }
     const char *key;
     json_t *record;
     json_object_foreach (core_saved(core), key, record)
@@ -484,7 +504,7 @@ void queue_resume(struct queue *queue)
             run_begin(run);
     for (struct queue_entry *entry = queue->entries; entry; entry = entry->next) {
         const struct job *job = entry->job;
-        if (job->kind != JOB_SUBMITTED || entry->is_due)
+        if (job->kind != JOB_SUBMITTED || entry->due_prev)
             continue;
         entry_due(entry);
         entry->is_stored_as_is = job->state == JOB_PENDING && !job->runs;
@@ -504,8 +524,6 @@ void queue_close(struct queue *queue)
         leave(queue->entries);
     for (struct node *node = state->nodes; node; node = node->hh.next)
         drop_ledger(queue, node);
-    for (const struct job *job = state->jobs; job; job = job->hh.next)
-        tokens_remove(queue, job);
     core_unobserve(queue->core, &queue->observer);
     outlook_close(queue->outlook);
     sharing_close(queue->sharing);

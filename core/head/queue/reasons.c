@@ -24,14 +24,16 @@ struct sched_demand queue_demand(const struct job *job)
     return (struct sched_demand){.shape = job->shape,
                                  .count = job->spec.gang,
                                  .together = job->spec.gang > 0,
-                                 .selector = job->entry ? job->entry->selector : NULL};
+                                 .selector = job->entry ? job->entry->course->selector : NULL};
 }
 
 void queue_explain(struct queue *queue, struct job *job)
 {
-    why_clear(&job->elements_why);
-    if (job->state == JOB_RUNNING && job->spec.array.count && job->entry && job->entry->work)
-        sched_work_why(job->entry->work, &job->elements_why);
+    if (job->progress->elements_why.text)
+        why_clear(&job_progress(job)->elements_why);
+    if (job->state == JOB_RUNNING && job->spec.options->array.count && job->entry &&
+        job->entry->work)
+        sched_work_why(job->entry->work, &job_progress(job)->elements_why);
     if (!queue || !job->entry || !job->entry->work || job->state != JOB_PENDING ||
         (job->entry->retries_wait && !elements_waiting(job, false)))
         return;
@@ -44,10 +46,10 @@ void queue_explain(struct queue *queue, struct job *job)
         core->capacity->fits_nowhere(core->autoscaler, &work, &why);
     else if (!why_is(&why, "limit") && !why_is(&why, "making_room"))
         CORE_NOTIFY(queue->core, on_explain, &work, &why);
-    if (job->spec.array.count) /* without what befell another element */
-        why_copy(&job->elements_why, &why);
+    if (job->spec.options->array.count) /* without what befell another element */
+        why_copy(&job_progress(job)->elements_why, &why);
     sharing_explain(job, &why);
-    if (why_copy(&job->why, &why))
+    if (why_share(&job->why, &why))
         state_show(&queue->core->state, &job->entity);
     why_clear(&why);
     outlook_show(job);
@@ -65,17 +67,17 @@ void reasons_of_running(struct job *job)
     while (run && !run->delay.text)
         run = run->job_next;
     /* An array is under way as long as any element is. */
-    for (const struct run *other = job->runs; run && job->spec.array.count && other;
+    for (const struct run *other = job->runs; run && job->spec.options->array.count && other;
          other = other->job_next)
         run = other->delay.text ? run : NULL;
-    why_copy(&job->why, run ? &run->delay : &job->entry->verdict);
+    why_copy(&job->why, run ? &run->delay : &job->entry->course->verdict);
 }
 
 void queue_set_verdict(struct job *job, const struct why *why)
 {
     struct queue_entry *entry = job->entry;
     bool is_shown = !job->why.text || verdict_has_code(&job->why);
-    why_copy(&entry->verdict, why);
+    why_copy(&entry_course(entry)->verdict, why);
     if (is_shown && why_copy(&job->why, why))
         state_show(&entry->queue->core->state, &job->entity);
 }

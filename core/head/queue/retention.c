@@ -42,7 +42,6 @@ static bool remove_now(struct queue *queue, struct job *job)
         core_savef(queue->core, NULL, "array/%s", job->id);
     for (int64_t page = -1; (page = endings_next_page(job, page + 1)) >= 0;)
         core_savef(queue->core, NULL, "endings/%s/%" PRId64, job->id, page);
-    tokens_remove(queue, job);
     state_remove_job(&queue->core->state, job);
     return true;
 }

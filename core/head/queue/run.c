@@ -232,20 +232,20 @@ void run_launch(struct queue_entry *entry, struct sched_grant *grant)
     char id[sizeof job->runs->id];
     snprintf(id, sizeof id, "%" PRIu64 ".%" PRIu64, queue->core->epoch, ++queue->last_run_number);
 
-    if (!job->runs && !job->spec.array.count) {
-        strv_free(&job->nodes);
-        job->last_attempt.started_ms = job->started_ms ? clock_now_ms() : 0;
-        job->last_attempt.ended_ms = 0;
+    if (!job->runs && !job->spec.options->array.count) {
+        strv_free(&job_progress(job)->nodes);
+        job_progress(job)->last_attempt.started_ms = job->started_ms ? clock_now_ms() : 0;
+        job_progress(job)->last_attempt.ended_ms = 0;
     }
-    if (job->nodes.count < MAX_LISTED_NODES && !strv_has(&job->nodes, node->id))
-        strv_add(&job->nodes, node->id);
+    if (job->progress->nodes.count < MAX_LISTED_NODES && !strv_has(&job->progress->nodes, node->id))
+        strv_add(&job_progress(job)->nodes, node->id);
     job_note_node(job, node->id, node->name);
     struct run *run = run_new(queue, id, job, node);
     run->grant = grant;
     run->gpus = sched_grant_gpus(grant);
     run->started_ms = clock_now_ms();
-    elements_take(run, MIN(entry->range, queue->core->engine->traits->max_range), entry->granted,
-                  !entry->retries_wait);
+    elements_take(run, MIN(entry->course->range, queue->core->engine->traits->max_range),
+                  entry->course->granted, !entry->retries_wait);
     cause_note_launch(run);
     results_place_run(queue->core->results, run);
     run->is_preparing = gang_lacks_port(run) || needs_folder(run);
@@ -326,7 +326,7 @@ static void count_outcome(struct run *run, const struct run_outcome *outcome)
     if (retried.text)
         sharing_note_retry(job, &retried);
     cause_note_end(run, outcome, had_failed, waits_of(run)->has_ended_unstopped);
-    if (retried.text && job->spec.array.count)
+    if (retried.text && job->spec.options->array.count)
         results_note_failure(run);
     else if (why_is(&retried, STOP_EXPIRED))
         core_event(run->queue->core, EVENT_INFO, "job_retried", run->node, job,
@@ -335,12 +335,12 @@ static void count_outcome(struct run *run, const struct run_outcome *outcome)
     else if (retried.text && !why_is(&retried, STOP_MAKES_WAY))
         core_event(run->queue->core, EVENT_INFO, "job_retried", run->node, job,
                    "%s %s; attempt %d of %d is queued", job->entry->title, retried.text,
-                   run->attempt + 1, job->spec.retries + 1 + run->preemptions);
+                   run->attempt + 1, job->spec.options->retries + 1 + run->preemptions);
     why_clear(&retried);
     if (outcome->finished == 1 && !outcome->failure_count && !run->stop.text)
-        job->entry->element_ms = clock_now_ms() - run->started_ms;
+        entry_course(job->entry)->element_ms = clock_now_ms() - run->started_ms;
     if (outcome->finished > 0 && !outcome->was_hindered)
-        job->entry->range =
+        entry_course(job->entry)->range =
             elements_next_range(outcome->finished, clock_now_ms() - run->started_ms);
 }
 
@@ -358,14 +358,14 @@ static void note_times(const struct run *run, const struct run_outcome *outcome)
 {
     struct job *job = run->job;
     int64_t ended_ms = end_of(run, outcome);
-    job->entry->finished_ms = MAX(job->entry->finished_ms, ended_ms);
+    entry_course(job->entry)->finished_ms = MAX(job->entry->course->finished_ms, ended_ms);
     if (job->results) /* it may outlast this core while they are copied */
-        json_set_time(job_notes(job), NOTE_FINISHED, job->entry->finished_ms);
-    if (!run->is_adopted || job->spec.array.count || job->spec.gang ||
+        json_set_time(job_notes(job), NOTE_FINISHED, job->entry->course->finished_ms);
+    if (!run->is_adopted || job->spec.options->array.count || job->spec.gang ||
         outcome->began_ms <= run->started_ms || outcome->began_ms > ended_ms)
         return;
-    if (job->last_attempt.started_ms)
-        job->last_attempt.started_ms = outcome->began_ms;
+    if (job->progress->last_attempt.started_ms)
+        job_progress(job)->last_attempt.started_ms = outcome->began_ms;
     else
         job->started_ms = outcome->began_ms;
 }
@@ -377,8 +377,9 @@ void queue_run_ended(struct run *run, const struct run_outcome *outcome)
     count_outcome(run, outcome);
     results_leave(run->job, run->node, run->is_started && !outcome->wrote_nothing);
     note_times(run, outcome);
-    if (!run->job->spec.array.count && run->job->run_count == 1 && elements_waiting(run->job, true))
-        run->job->last_attempt.ended_ms = entry->finished_ms;
+    if (!run->job->spec.options->array.count && run->job->run_count == 1 &&
+        elements_waiting(run->job, true))
+        job_progress(run->job)->last_attempt.ended_ms = entry->course->finished_ms;
     core_savef(run->queue->core, NULL, "run/%s", run->id);
     run_free(run);
     entry_due(entry);
@@ -393,7 +394,7 @@ void queue_cut_run(struct run *run, const struct run_outcome *outcome)
     if (retried.text)
         results_note_failure(run);
     why_clear(&retried);
-    run->job->entry->range = 1;
+    entry_course(run->job->entry)->range = 1;
     queue_save_run(run);
     entry_due(run->job->entry);
 }
@@ -422,7 +423,7 @@ static void set_number(struct strv *env, const char *name, int number)
 
 void run_environment(const struct run *run, struct strv *env)
 {
-    strv_extend(env, &run->job->spec.env);
+    strv_extend(env, &run->job->spec.options->env);
     strv_set_env(env, "RAYTOP_JOB_ID", run->job->id);
     strv_set_env(env, "RAYTOP_USER", run->job->spec.user);
     strv_set_env(env, "RAYTOP_NODE_ID", run->node->id);

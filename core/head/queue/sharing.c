@@ -34,7 +34,7 @@ struct sharing {
 /* Of all that starts at once. */
 static struct resources resources_of(const struct core *core, const struct job_spec *spec)
 {
-    struct resources each = *spec->resources, all = {0};
+    struct resources each = resources_copy(spec->resources), all = {0};
     if (!resources_has(&each, "CPU"))
         resources_set(&each, "CPU", resource_amount("CPU", core->engine->traits->default_cpus));
     resources_add(&all, &each, MAX(1, spec->gang));
@@ -85,7 +85,7 @@ static int check_time(struct job_spec *spec, int64_t max_ms, const char *user, j
 static bool asks_the_same(const struct job_spec *a, const struct job_spec *b)
 {
     return resources_equal(a->resources, b->resources) && a->gang == b->gang &&
-           a->is_preemptible == b->is_preemptible;
+           a->options->is_preemptible == b->options->is_preemptible;
 }
 
 int sharing_admit(const struct core *core, struct job_spec *spec, const struct job_spec *before,
@@ -98,7 +98,7 @@ int sharing_admit(const struct core *core, struct job_spec *spec, const struct j
                            "priority %d is more than %s's max_priority of %d; give a lower one, or "
                            "raise max_priority under raytop.users in the cluster file",
                            spec->priority, user, rules->max_priority);
-    if (!spec->is_preemptible && (!before || !asks_the_same(spec, before)) &&
+    if (!spec->options->is_preemptible && (!before || !asks_the_same(spec, before)) &&
         check_resources(core, spec, &rules->max, user, error) < 0)
         return -1;
     if (rules->max_time_ms && (!before || spec->time_limit_ms != before->time_limit_ms))
@@ -109,7 +109,7 @@ int sharing_admit(const struct core *core, struct job_spec *spec, const struct j
 void sharing_describe_job(struct job *job)
 {
     sched_owner_set_data(job->owner, job);
-    sched_owner_set_preemptible(job->owner, job->spec.is_preemptible,
+    sched_owner_set_preemptible(job->owner, job->spec.options->is_preemptible,
                                 job_grace_ms(job, JOB_TIME_LIMIT_GRACE_MS));
 }
 
@@ -129,7 +129,7 @@ static void stop_victim(struct core *core, struct run *run, const char *whom)
     int64_t grace_ms = job_grace_ms(job, JOB_TIME_LIMIT_GRACE_MS);
     struct buf subject = {0};
     struct why why = {0};
-    if (job->spec.array.count)
+    if (job->spec.options->array.count)
         buf_printf(&subject, "element %" PRId64 " of ", job_array_index(job, run->first));
     if (!job->spec.gang || run == job->runs)
         core_event(core, EVENT_INFO, "job_preempted", run->node, job,
@@ -168,8 +168,8 @@ void sharing_explain(const struct job *job, struct why *why)
 {
     const char *ending = json_get_text(job->notes, NOTE_PREEMPTED, NULL);
     if (ending && why->text && job->progress->retry_count)
-        why_set(why, why->code, "%s%s; %s", job->spec.array.count ? "an element " : "", ending,
-                why->text);
+        why_set(why, why->code, "%s%s; %s", job->spec.options->array.count ? "an element " : "",
+                ending, why->text);
 }
 
 struct saving {

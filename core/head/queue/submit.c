@@ -19,36 +19,6 @@
 
 enum { MAX_UNFINISHED_JOBS = 200000, MAX_SUBMISSION_BYTES = 200, LEAST_SUBMISSION_DIGITS = 8 };
 
-struct token {
-    struct job *job;
-    UT_hash_handle hh;
-};
-
-static struct token *find_token(const struct queue *queue, const char *text)
-{
-    struct token *token = NULL;
-    if (text)
-        HASH_FIND_STR(queue->tokens, text, token);
-    return token;
-}
-
-void tokens_add(struct queue *queue, struct job *job)
-{
-    if (!job->spec.token)
-        return;
-    struct token *token = xcalloc(1, sizeof *token);
-    token->job = job;
-    HASH_ADD_KEYPTR(hh, queue->tokens, job->spec.token, strlen(job->spec.token), token);
-}
-
-void tokens_remove(struct queue *queue, const struct job *job)
-{
-    struct token *token = find_token(queue, job->spec.token);
-    if (token)
-        HASH_DEL(queue->tokens, token);
-    free(token);
-}
-
 /* Ray makes a file's name and a URL of it. A short number could come to be another job's id. */
 static int check_submission_id(const struct state *state, const char *id, struct error *error)
 {
@@ -106,12 +76,13 @@ static int check_spec(struct queue *queue, struct job_spec *spec, const struct j
                       json_t *warnings, struct error *error)
 {
     struct core *core = queue->core;
-    if (spec->command.count ? !*spec->command.items[0] : !spec->lines.count)
+    if (spec->command.count ? !*spec->command.items[0] : !spec->options->lines.count)
         return error_usage(error, "the job has no command");
-    if (resolve_jobs(&core->state, &spec->after, old ? &old->after : NULL, spec->user, error) < 0)
+    if (resolve_jobs(&core->state, &job_spec_options(spec)->after,
+                     old ? &old->options->after : NULL, spec->user, error) < 0)
         return error_prefix(error, "--after");
-    if (resolve_jobs(&core->state, &spec->after_any, old ? &old->after_any : NULL, spec->user,
-                     error) < 0)
+    if (resolve_jobs(&core->state, &job_spec_options(spec)->after_any,
+                     old ? &old->options->after_any : NULL, spec->user, error) < 0)
         return error_prefix(error, "--after-any");
     if (placing_admit(core, spec, old, error) < 0 ||
         sharing_admit(core, spec, old, warnings, error) < 0)
@@ -133,7 +104,8 @@ static int admit(struct queue *queue, struct job_spec *spec, json_t *warnings, s
     if (core->is_going_down)
         return error_set(error, "the job was not accepted: the cluster is going down; submit it "
                                 "again after `raytop up`");
-    if (spec->submission_id && check_submission_id(&core->state, spec->submission_id, error) < 0)
+    if (spec->options->submission_id &&
+        check_submission_id(&core->state, spec->options->submission_id, error) < 0)
         return -1;
     return check_spec(queue, spec, NULL, warnings, error);
 }
@@ -161,9 +133,9 @@ static void warn_if_hopeless(struct core *core, const struct job *job, json_t *w
 /* Nothing wakes a cluster but `up`, so one that slept would miss the time. */
 static void warn_if_early(const struct core *core, const struct job *job, json_t *warnings)
 {
-    int64_t wait_ms = job->spec.begin_ms - clock_now_ms(),
+    int64_t wait_ms = job->spec.options->begin_ms - clock_now_ms(),
             idle_ms = core->config->stop_after_idle_ms;
-    if (idle_ms && wait_ms > idle_ms && !job->hold.by)
+    if (idle_ms && wait_ms > idle_ms && !job->progress->hold.by)
         json_array_append_new(
             warnings,
             json_sprintf("job %s keeps the head awake for the %s until it begins, since a "
@@ -205,7 +177,6 @@ static struct job *add_job(struct queue *queue, struct pending_job *pending, str
         json_set_text(job_notes(job), JOB_NOTE_COPY_OF, pending->copied);
     warn_if_hopeless(queue->core, job, warnings);
     warn_if_early(queue->core, job, warnings);
-    tokens_add(queue, job);
     entry_due(job->entry);
     announce(queue->core, job, pending);
     return job;
@@ -258,8 +229,9 @@ static int check_trees(void *data, struct error *error)
 {
     struct pending_job *pending = data;
     const struct job_spec *spec = &pending->spec;
-    json_t *packages = runtime_env_packages(spec->runtime_env);
-    int result = spec->snapshot ? check_tree(pending, spec->snapshot, NULL, error) : 0;
+    json_t *packages = runtime_env_packages(spec->options->runtime_env);
+    int result =
+        spec->options->snapshot ? check_tree(pending, spec->options->snapshot, NULL, error) : 0;
     for (size_t i = 0; i < json_array_size(packages) && result == 0; i++) {
         const json_t *package = json_array_get(packages, i);
         result = check_tree(pending, json_get_text(package, "tree", ""),
@@ -322,13 +294,13 @@ static void answer_submit(void *data, struct request *request)
         answer_edit(pending, request);
         return;
     }
-    const struct token *repeated = find_token(queue, pending->spec.token);
-    const struct job *job = repeated ? repeated->job : add_job(queue, pending, &error);
+    const struct job *repeated = state_job_with_token(&queue->core->state, pending->spec.token);
+    const struct job *job = repeated ? repeated : add_job(queue, pending, &error);
     json_t *answer = job ? json_pack("{sOss}", "warnings", pending->warnings, "id", job->id) : NULL;
     if (answer && pending->copied) {
         json_set_text(answer, "copy_of", pending->copied);
-        json_set_int(answer, "elements", job->spec.array.count);
-        json_set_bool(answer, "has_folder", job->spec.snapshot != NULL);
+        json_set_int(answer, "elements", job->spec.options->array.count);
+        json_set_bool(answer, "has_folder", job->spec.options->snapshot != NULL);
     }
     if (answer)
         request_reply_stored(request, answer, repeated ? leave_in_doubt : withdraw);
@@ -371,7 +343,7 @@ static void submit(struct request *request, const json_t *spec, const struct job
     if (check_size(spec, &error) < 0 || job_spec_from_json(&pending->spec, spec, &error) < 0) {
         request_fail(request, &error);
     } else if (pending->check && has_trees &&
-               (edited || !find_token(core->queue, pending->spec.token))) {
+               (edited || !state_job_with_token(&core->state, pending->spec.token))) {
         pending->blobs = transfers_folder(core);
         request_in_pool(request, &steps, pending);
         return;

@@ -322,16 +322,16 @@ static bool is_needed(const struct folder *folder)
 static bool was_cut_short(const struct folder *folder)
 {
     const struct job *job = folder->owner->job;
-    if (!job->spec.array.count)
+    if (!job->spec.options->array.count)
         return !job->progress->succeeded;
-    return folder->has_failure || job->progress->failed || job->cancel.by ||
+    return folder->has_failure || job->progress->failed || job->progress->cancel.by ||
            !text_equal(folder->origin, folder->node->id);
 }
 
 static void collect(struct folder *folder)
 {
     const struct job *job = folder->owner->job;
-    bool may_get_more = job->spec.array.count && job->entry && !folder->owner->is_settling;
+    bool may_get_more = job->spec.options->array.count && job->entry && !folder->owner->is_settling;
     const char *boot = agent_fact(folder_reader(folder), "boot");
     if (!text_equal(folder->boot, boot)) {
         folder->part += folder->kept_layer == folder->layer;
@@ -367,7 +367,7 @@ static void prepare(struct folder *folder)
         restores |= wait->restores;
     }
     json_set_bool(order, "restores", restores);
-    if (job->spec.array.count)
+    if (job->spec.options->array.count)
         json_set(order, "failures", failures ? json_deep_copy(failures) : json_object());
     give(folder, ORDER_PREPARE, "prepare", order);
 }
@@ -382,7 +382,7 @@ static void clear(struct folder *folder)
 static int64_t sync_period_ms(const struct folder *folder)
 {
     const struct node *node = folder->node;
-    int64_t asked_ms = folder->owner->job->spec.sync_every_ms;
+    int64_t asked_ms = folder->owner->job->spec.options->sync_every_ms;
     if (node->machine.is_preempted && asked_ms >= 0)
         return PREEMPTED_SYNC_MS;
     if (asked_ms)
@@ -402,7 +402,7 @@ static int64_t collection_due_ms(const struct folder *folder)
     if (folder->is_dirty &&
         (folder->is_urgent || folder->problem || (is_preempted && !folder->users)))
         due_ms = 0;
-    else if (folder->is_dirty && (!folder->users || folder->owner->job->spec.array.count))
+    else if (folder->is_dirty && (!folder->users || folder->owner->job->spec.options->array.count))
         due_ms = MIN(due_ms, folder->rested_ms);
     /* One at a time, or two that each have room would take it from one another for ever. */
     if (folder->lacks_room && folder->owner->results->trying_room)
@@ -422,7 +422,8 @@ bool folder_is_located(struct folder *folder)
 {
     struct engine *engine = core_of(folder)->engine;
     const struct job *job = folder->owner->job;
-    if (!engine->traits->places_folders || !job->spec.snapshot || (folder->link && !folder->waits))
+    if (!engine->traits->places_folders || !job->spec.options->snapshot ||
+        (folder->link && !folder->waits))
         return true;
     char *link = engine->ops->folder_link(engine, job, folder->node);
     if (link && !text_equal(link, folder->link)) {

@@ -22,7 +22,7 @@ static const char *machine_of(const struct node *node)
 
 bool folder_is_in_home(const struct folder *folder)
 {
-    return folder->owner->job->spec.snapshot && !folder->link;
+    return folder->owner->job->spec.options->snapshot && !folder->link;
 }
 
 /* A head that takes no work is a login node, which shares its home with every node. */

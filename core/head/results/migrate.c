@@ -73,8 +73,8 @@ static bool convert_all(const struct core *core, const struct job *job, json_t *
     json_int_t time_ms = job->submitted_ms; /* the latest comes last, and goes first in a clash */
     const char *node;
     json_t *tree;
-    if (job->spec.snapshot)
-        load(&snapshot, from, job->spec.snapshot, &error);
+    if (job->spec.options->snapshot)
+        load(&snapshot, from, job->spec.options->snapshot, &error);
     json_object_foreach (trees, node, tree) {
         json_t *facts = json_pack("{sssisisI}", "node", node, "attempt", job->attempt, "layer", 0,
                                   "time", time_ms++);

@@ -56,8 +56,8 @@ void job_results_release(struct job_results *owner)
 /* With --address there are no agents, and no folder can be reached. */
 static bool has_folders(const struct core *core, const struct job *job, const struct node *node)
 {
-    return (job->spec.snapshot || job->spec.outputs.count) && !node->is_external &&
-           !core->spec.ray_address;
+    return (job->spec.options->snapshot || job->spec.options->outputs.count) &&
+           !node->is_external && !core->spec.ray_address;
 }
 
 static bool has_something_to_resume(const struct job *job)
@@ -98,7 +98,7 @@ void results_enter(struct results *results, struct job *job, struct node *node)
     struct folder *folder = folder_find(job, node);
     if (!folder)
         folder = folder_add(results, job, node);
-    if (!job->spec.array.count && job->attempt > folder->attempt) {
+    if (!job->spec.options->array.count && job->attempt > folder->attempt) {
         if (folder_is_pending(folder))
             note_handed_on(folder);
         folder->is_restored = !has_something_to_resume(job);
@@ -170,7 +170,7 @@ void results_place_run(struct results *results, const struct run *run)
         folder->rank = run->rank;
         folder_save(folder);
     }
-    if (job->spec.array.count && run->attempt > 1)
+    if (job->spec.options->array.count && run->attempt > 1)
         begin_array_layer(folder, run);
 }
 
@@ -188,10 +188,10 @@ void results_note_failure(const struct run *run)
 
 bool results_delay_retries(struct job *job)
 {
-    if (!job->spec.array.count && !results_settle(job))
+    if (!job->spec.options->array.count && !results_settle(job))
         return true;
     for (const struct folder *each = folders_of(job); each; each = each->next)
-        if ((each->has_failure || each->sends_failure || !job->spec.array.count) &&
+        if ((each->has_failure || each->sends_failure || !job->spec.options->array.count) &&
             folder_is_pending(each) &&
             (!folder_is_stuck(each) ||
              (each->lacks_room && each->node && each->node->state != NODE_FAILED)))
@@ -223,9 +223,10 @@ bool results_settle(struct job *job)
 static bool needs_restoring(const struct folder *folder, int attempt)
 {
     const struct job *job = folder->owner->job;
-    if (attempt <= 1 || !job->spec.snapshot || !has_something_to_resume(job))
+    if (attempt <= 1 || !job->spec.options->snapshot || !has_something_to_resume(job))
         return false;
-    return job->spec.array.count ? has_failed_elsewhere(job, folder->node) : !folder->is_restored;
+    return job->spec.options->array.count ? has_failed_elsewhere(job, folder->node)
+                                          : !folder->is_restored;
 }
 
 bool results_need_preparing(const struct job *job, const struct node *node, int attempt)
@@ -235,7 +236,7 @@ bool results_need_preparing(const struct job *job, const struct node *node, int 
         return false;
     const struct engine *engine = core_of(folder)->engine;
     return needs_restoring(folder, attempt) ||
-           (job->spec.snapshot && engine->traits->places_folders && !folder->is_prepared);
+           (job->spec.options->snapshot && engine->traits->places_folders && !folder->is_prepared);
 }
 
 void results_prepare(const struct job *job, const struct node *node, int attempt,
@@ -251,7 +252,7 @@ void results_prepare(const struct job *job, const struct node *node, int attempt
 
 bool results_are_being_restored(const struct job *job, const struct node *node)
 {
-    const struct folder *folder = job->spec.array.count ? NULL : folder_find(job, node);
+    const struct folder *folder = job->spec.options->array.count ? NULL : folder_find(job, node);
     return folder && folder->waits && folder->waits->restores;
 }
 
@@ -389,11 +390,11 @@ struct results *results_open(struct core *core)
                                                .on_node_removed = folders_leave_node,
                                                .on_agent = on_agent,
                                                .on_job_removed = on_job_removed};
-    for (struct job *job = core->state.jobs; job; job = job->hh.next)
+    for (struct job *job = core->state.jobs; job; job = job->next)
         migrate_outputs(results, job);
     folders_load(results);
     room_open(results);
-    for (struct job *job = core->state.jobs; job; job = job->hh.next)
+    for (struct job *job = core->state.jobs; job; job = job->next)
         results_show(job);
     core_observe(core, &results->observer);
     server_add_verbs(core->server, results_verbs, results);

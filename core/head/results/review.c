@@ -57,7 +57,7 @@ static struct review *review_new(const struct core *core, const struct job *job,
     struct review *review = xmalloc(sizeof *review);
     *review = (struct review){
         .owner = job->results, .folder = results_folder(core, job), .before_ms = before_ms};
-    strv_extend(&review->outputs, &job->spec.outputs);
+    strv_extend(&review->outputs, &job->spec.options->outputs);
     return review;
 }
 

@@ -165,7 +165,7 @@ static void find_missing(struct core *core, const struct strv *names)
     json_t *present = json_object();
     for (size_t i = 0; i < names->count; i++)
         json_object_set_new_nocheck(present, names->items[i], json_true());
-    for (struct job *job = core->state.jobs; job; job = job->hh.next) {
+    for (struct job *job = core->state.jobs; job; job = job->next) {
         json_t *notes = results_noted(job);
         json_object_del(notes, "gone");
         if (json_get_int(notes, "files", 0) && !json_object_get(present, job->id) && !job->results)
@@ -203,7 +203,7 @@ void room_open(struct results *results)
 {
     take_stock(results);
     results->stored_bytes = 0;
-    for (const struct job *job = results->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = results->core->state.jobs; job; job = job->next)
         results->stored_bytes += results_stored_bytes(job);
     results->watch = timer_new(results->core->loop, watch_disk, results);
     if (!results->core->is_archive)
@@ -250,7 +250,7 @@ static int choose(struct request *request, struct strv *ids, struct error *error
                              job->id);
         strv_add(ids, job->id);
     }
-    for (const struct job *job = named ? NULL : request->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = named ? NULL : request->core->state.jobs; job; job = job->next)
         if (age_ms < 0 ||
             (job_has_ended(job) && now_ms - job->ended_ms >= age_ms && !is_in_use(job)))
             strv_add(ids, job->id);

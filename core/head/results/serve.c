@@ -95,8 +95,8 @@ static void serve_results(void *data, struct request *request)
     }
     json_t *answer =
         json_pack("{sssssbsos[]s[]s[]s[]}", "job", job->id, "state", job_state_name(job->state),
-                  "has_folder", job->spec.snapshot != NULL, "outputs",
-                  json_from_strv(&job->spec.outputs), "versions", "live", "gaps", "notes");
+                  "has_folder", job->spec.options->snapshot != NULL, "outputs",
+                  json_from_strv(&job->spec.options->outputs), "versions", "live", "gaps", "notes");
     json_set_int(answer, "submitted_ms", job->submitted_ms);
     for (struct folder *each = folders_of(job); each; each = each->next)
         add_folder(answer, each, request->body);

@@ -83,7 +83,7 @@ void folder_warn(const struct folder *folder, bool stands)
 bool folder_is_superseded(const struct folder *folder)
 {
     const struct job *job = folder->owner->job;
-    return !folder->node && !folder->held_bytes && !job->spec.array.count &&
+    return !folder->node && !folder->held_bytes && !job->spec.options->array.count &&
            folder->attempt < job->attempt;
 }
 
@@ -127,15 +127,15 @@ static void add_count(struct buf *text, const json_t *notes)
 static void add_missing(struct buf *text, const struct job *job, const json_t *notes)
 {
     const json_t *missing = json_object_get(notes, "missing");
-    size_t count = missing ? json_array_size(missing) : job->spec.outputs.count;
+    size_t count = missing ? json_array_size(missing) : job->spec.options->outputs.count;
     for (size_t i = 0; i < count && i < MAX_NAMED_OUTPUTS; i++) {
         const json_t *pair = json_array_get(missing, i);
         const char *nearest = json_string_value(json_array_get(pair, 1));
         buf_add_text(text, i              ? ", "
                            : text->length ? ", but nothing at --output "
                                           : "left nothing at --output ");
-        text_clean(text,
-                   pair ? json_string_value(json_array_get(pair, 0)) : job->spec.outputs.items[i]);
+        text_clean(text, pair ? json_string_value(json_array_get(pair, 0))
+                              : job->spec.options->outputs.items[i]);
         if (nearest) {
             buf_add_text(text, " (did you mean ");
             text_clean(text, nearest);
@@ -189,7 +189,7 @@ static bool describe(struct buf *text, const struct job *job, const json_t *note
 void results_show(struct job *job)
 {
     const json_t *notes = results_noted(job);
-    if (!notes && !job->results && !job->spec.outputs.count) {
+    if (!notes && !job->results && !job->spec.options->outputs.count) {
         job_drop_shown(job, "results");
         return;
     }

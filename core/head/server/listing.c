@@ -75,7 +75,8 @@ static void serve_elements(void *data, struct request *request)
     unsigned states = 0;
     if (!job)
         return;
-    if ((!job->spec.gang && !job->spec.array.count && job_lacks_index(job, 0, &error) < 0) ||
+    if ((!job->spec.gang && !job->spec.options->array.count &&
+         job_lacks_index(job, 0, &error) < 0) ||
         selection_read_states(json_object_get(request->body, "states"), &states, &error) < 0) {
         request_fail(request, &error);
         return;

@@ -79,7 +79,7 @@ static void release_unused(void *data)
     json_t *unused = json_copy(replicas->trees), *sizes;
     const char *tree;
     struct strv used = {0};
-    for (const struct job *job = replicas->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = replicas->core->state.jobs; job; job = job->next)
         if (!job_has_ended(job))
             job_spec_trees(&job->spec, &used);
     for (size_t i = 0; i < used.count; i++)
@@ -224,7 +224,8 @@ static void restore_blob(const char *folder, const char *hash, const json_t *tex
 static void on_job_ended(void *data, struct job *job)
 {
     struct replicas *replicas = data;
-    if ((job->spec.snapshot || job->spec.runtime_env) && json_object_size(replicas->trees))
+    if ((job->spec.options->snapshot || job->spec.options->runtime_env) &&
+        json_object_size(replicas->trees))
         timer_within(replicas->release, RELEASE_DELAY_MS);
 }
 

@@ -50,12 +50,12 @@ json_t *report_job_briefly(const struct job *job)
     json_set_int(row, "number", (int64_t)job->number);
     json_set_text(row, "state", job_state_name(job->state));
     json_set_time(row, "ended", job->ended_ms);
-    json_set_int(row, "grace_ms", job->cancel.grace_ms);
+    json_set_int(row, "grace_ms", job->progress->cancel.grace_ms);
     json_set_bool(row, "held", job_is_held(job));
     json_set_bool(row, "waits",
                   job->state == JOB_PENDING ||
                       job->progress->succeeded + job->progress->failed + job->run_count <
-                          job->spec.array.count);
+                          job->spec.options->array.count);
     return row;
 }
 
@@ -213,8 +213,8 @@ static void serve_job(void *data, struct request *request)
     if (job) {
         CORE_NOTIFY(request->core, on_job_asked, job);
         json_t *answer = report_job(job, clock_now_ms());
-        if (job->spec.runtime_env)
-            json_set(answer, "runtime_env", runtime_env_masked(job->spec.runtime_env));
+        if (job->spec.options->runtime_env)
+            json_set(answer, "runtime_env", runtime_env_masked(job->spec.options->runtime_env));
         if (json_get_bool(request->body, "options"))
             json_set(answer, "options", report_options(job));
         if (json_object_get(request->body, "then"))

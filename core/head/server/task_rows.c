@@ -41,7 +41,7 @@ static void add_incident(struct selection *selection, const struct job *job,
 
 static void add_record(struct selection *selection, const struct job *job)
 {
-    const struct task_record *record = job->tasks;
+    const struct task_record *record = job->progress->tasks;
     if (!record)
         return;
     const struct incidents *kept = selection->is_actor ? &record->actors : &record->failures;
@@ -73,7 +73,7 @@ static void add_records(struct selection *selection, const struct core *core,
     if (only)
         add_record(selection, only);
     for (const struct job *job = state_newest_job(&core->state); job && !only && selection->room;
-         job = job->hh.prev)
+         job = state_job_before(job))
         add_record(selection, job);
     json_decref(selection->by_id);
 }
@@ -129,7 +129,8 @@ const struct verb archived_task_verbs[] = {
 
 static void search(struct found_incident *found, struct job *job, bool is_actor, const char *word)
 {
-    const struct incidents *kept = is_actor ? &job->tasks->actors : &job->tasks->failures;
+    const struct incidents *kept =
+        is_actor ? &job->progress->tasks->actors : &job->progress->tasks->failures;
     for (const struct incident *each = kept->items; each && each < kept->items + kept->count;
          each++)
         if (has_id(each, word))
@@ -139,8 +140,8 @@ static void search(struct found_incident *found, struct job *job, bool is_actor,
 struct found_incident task_rows_find(const struct core *core, const char *word)
 {
     struct found_incident found = {0};
-    for (struct job *job = core->state.jobs; job; job = job->hh.next) {
-        if (job->tasks) {
+    for (struct job *job = core->state.jobs; job; job = job->next) {
+        if (job->progress->tasks) {
             search(&found, job, false, word);
             search(&found, job, true, word);
         }

@@ -339,7 +339,7 @@ static void on_sweep_time(void *data)
     json_object_foreach (transfers->holds, key, tree)
         json_object_set_new(sweep->trees, json_string_value(tree), json_true());
     struct strv used = {0};
-    for (const struct job *job = transfers->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = transfers->core->state.jobs; job; job = job->next)
         job_spec_trees(&job->spec, &used);
     for (size_t i = 0; i < used.count; i++)
         json_object_set_new(sweep->trees, used.items[i], json_true());

@@ -90,7 +90,7 @@ static void add_removals(json_t *delta, const struct state *state, struct positi
 /* Of very many jobs, a console needs at first only those that it shows on top. */
 static void add_first_jobs(json_t *delta, const struct state *state, struct position *at)
 {
-    if (!at->wants_jobs || !at->first_jobs || HASH_COUNT(state->jobs) <= at->first_jobs)
+    if (!at->wants_jobs || !at->first_jobs || state->job_ids.count <= at->first_jobs)
         return;
     const struct job *first[MAX_FIRST_JOBS];
     size_t count = job_rank_first(state, first, at->first_jobs), bytes = 0;

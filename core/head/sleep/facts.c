@@ -44,13 +44,13 @@ static void add_jobs(struct gathering *gathering)
     bool has_running = core->state.job_counts[JOB_RUNNING] > 0;
     int64_t wanted = has_running ? 1 : core->state.job_counts[JOB_PENDING];
     for (const struct job *job = has_running ? core->state.in_state[JOB_RUNNING] : core->state.jobs;
-         job && (int64_t)cluster->job_count < wanted; job = job->hh.next) {
+         job && (int64_t)cluster->job_count < wanted; job = job->next) {
         const char *title = queue_job_title(job);
         if (job->state == (has_running ? JOB_RUNNING : JOB_PENDING))
             *ARRAY_PUSH(gathering->jobs, cluster->job_count, gathering->job_capacity) =
                 (struct idle_job){job->id, title ? title : job->id,
-                                  prospect_of(gathering->sleep, job), &job->spec.after,
-                                  &job->spec.after_any};
+                                  prospect_of(gathering->sleep, job), &job->spec.options->after,
+                                  &job->spec.options->after_any};
     }
     cluster->jobs = gathering->jobs;
 }

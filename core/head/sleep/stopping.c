@@ -195,7 +195,7 @@ static struct sleep_note make_note(const struct sleep *sleep, int64_t now_ms)
     }
     const struct job *job = note.waiting_count ? core->state.jobs : NULL;
     while (job && job->state != JOB_PENDING)
-        job = job->hh.next;
+        job = job->next;
     if (job)
         text_parse_int(job->id, &note.first_waiting);
     note.disk_count = fleet_left_disks(core->fleet, &note.disk_gib);

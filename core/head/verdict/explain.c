@@ -21,7 +21,7 @@ static void explain_exception(const struct job *job, struct strv *lines)
         return;
     const char *noun = json_object_get(note, "rank") ? "rank" : "element";
     int64_t time_ms = json_get_time(note, "time");
-    bool is_earlier = time_ms < job->last_attempt.started_ms || job->state == JOB_PENDING;
+    bool is_earlier = time_ms < job->progress->last_attempt.started_ms || job->state == JOB_PENDING;
     struct buf line = {0};
     if (json_object_get(note, noun))
         buf_printf(&line, "%s %" PRId64, noun, json_get_int(note, noun, 0));
@@ -39,7 +39,7 @@ static void explain_exception(const struct job *job, struct strv *lines)
 static bool may_have_lacked_memory(const struct job *job)
 {
     struct job_work work = {0};
-    task_record_fill_work(job->tasks, &work);
+    task_record_fill_work(job->progress->tasks, &work);
     bool has_kills = work.memory_kills.count > 0;
     job_work_free(&work);
     return has_kills || why_is(&job->why, "oom") ||
@@ -55,7 +55,7 @@ static void explain_runs(const struct core *core, const struct job *job, struct 
         const struct use_track *track = run->count == 1 ? measure_run(core, run) : NULL;
         if (track)
             items[runs->count++] = (struct noted_run){
-                job->spec.array.count ? job_array_index(job, run->first) : run->rank,
+                job->spec.options->array.count ? job_array_index(job, run->first) : run->rank,
                 run->node->name, &track->series, track_quiet_since_ms(track)};
     }
     runs->items = items;
@@ -91,7 +91,7 @@ static void explain_measurements(const struct core *core, const struct job *job,
                               .window_ms =
                                   job->spec.gang ? window_ms : core->config->stalled_after_ms};
     explain_runs(core, job, &runs, lines);
-    if (!job->spec.array.count)
+    if (!job->spec.options->array.count)
         explain_memory(job, track, window_ms, lines);
     if (!idle_gpus_exist(core, job, window_ms / 2)) /* those would only lower the mean */
         note_starved_gpus(

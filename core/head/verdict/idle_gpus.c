@@ -88,8 +88,8 @@ void idle_gpus_review(struct watched *watched)
     struct job *job = watched->job;
     struct held_gpus gpus = count_gpus(core, job);
     int64_t timeout_ms = core->config->idle_gpu_timeout_ms;
-    warn(watched, job->cancel.by ? NULL : describe(core, job, &gpus));
-    if (timeout_ms && gpus.all_idle_ms >= timeout_ms && !job->cancel.by)
+    warn(watched, job->progress->cancel.by ? NULL : describe(core, job, &gpus));
+    if (timeout_ms && gpus.all_idle_ms >= timeout_ms && !job->progress->cancel.by)
         end_job(core, job);
 }
 

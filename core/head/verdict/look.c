@@ -71,7 +71,7 @@ static void take_process(const struct look *look, struct node *node, json_t *pro
         return;
     node_mention(process, node);
     json_set_bool(process, "is_task", owner.is_task);
-    if (owner.job && owner.element >= 0 && owner.job->spec.array.count)
+    if (owner.job && owner.element >= 0 && owner.job->spec.options->array.count)
         json_set_int(process, "element", job_array_index(owner.job, owner.element));
     else if (owner.run && !owner.is_task && owner.run->job->spec.gang &&
              !json_object_get(process, "rank"))
@@ -140,8 +140,8 @@ static void ask_nodes_of(struct look *look, const struct job *job)
 {
     for (const struct run *run = job->runs; run; run = run->job_next)
         ask(look, run->node);
-    for (size_t i = 0; job->kind != JOB_SUBMITTED && i < job->nodes.count; i++)
-        ask(look, state_node(&look->core->state, job->nodes.items[i]));
+    for (size_t i = 0; job->kind != JOB_SUBMITTED && i < job->progress->nodes.count; i++)
+        ask(look, state_node(&look->core->state, job->progress->nodes.items[i]));
     measure_each_node(look->core, job, ask_measured, look);
 }
 

@@ -103,7 +103,7 @@ static void serve_index(struct request *request, struct job *job, int64_t index)
     while (run && (job->spec.gang ? run->rank != index
                                   : element < run->first || element >= run->first + run->count))
         run = run->job_next;
-    if (!job->spec.gang && !job->spec.array.count)
+    if (!job->spec.gang && !job->spec.options->array.count)
         request_failf(request, "job %s is not an array or a gang; try `raytop stack %s`", job->id,
                       job->id);
     else if (!run)

@@ -62,7 +62,7 @@ static void note_exception(const struct watched *watched, const struct printed_e
         json_set_bool(note, "is_of_worker", true);
     else if (is_own && job->spec.gang)
         json_set_int(note, "rank", part);
-    else if (is_own && part < job->spec.array.count)
+    else if (is_own && part < job->spec.options->array.count)
         json_set_int(note, "element", job_array_index(job, part));
     json_set(job_notes(job), NOTE_EXCEPTION, note);
     if (is_new)

@@ -149,7 +149,7 @@ void watched_facts(struct watched *watched, struct job_work *work, struct verdic
     *facts = (struct verdict_facts){
         .now_ms = now_ms,
         .stalled_after_ms = core->config->stalled_after_ms,
-        .is_interactive = job->spec.is_interactive,
+        .is_interactive = job->spec.options->is_interactive,
         .is_gang = job->spec.gang > 1,
         .has_gpus = track && track->now.time_ms && track->now.gpu_busy >= 0,
         .output_is_seen = job->kind == JOB_SUBMITTED,
@@ -167,7 +167,7 @@ void watched_facts(struct watched *watched, struct job_work *work, struct verdic
 static void count_elements(const struct job *job, struct verdict_facts *facts, struct buf *failure)
 {
     /* Elements that are cancelled one by one count as failed. */
-    if (!job->spec.array.count || !job->progress->failure.text ||
+    if (!job->spec.options->array.count || !job->progress->failure.text ||
         why_is(&job->progress->failure, "cancelled"))
         return;
     buf_add_text(failure, job->progress->failure.text);
@@ -211,7 +211,7 @@ static void record(struct watched *watched, const struct verdict_facts *facts,
         json_set(job_notes(job), NOTE_VERDICT, note);
         tell(watched, facts, why);
     } else {
-        if (watched->owes_recovery && facts->quiet_since_ms && !job->cancel.by)
+        if (watched->owes_recovery && facts->quiet_since_ms && !job->progress->cancel.by)
             core_event(core, EVENT_INFO, "job_recovered", NULL, job, "%s is no longer %s",
                        queue_job_title(job), before);
         watched->owes_recovery = false;
@@ -236,7 +236,8 @@ static void keep_memory_curve(struct core *core, struct job *job, int64_t until_
 static void keep_last(struct watched *watched, const struct why *why, int64_t now_ms)
 {
     const struct job *job = watched->job;
-    if (job->cancel.by || (job->kind == JOB_SUBMITTED && (!job->runs || job->runs->stop.text)))
+    if (job->progress->cancel.by ||
+        (job->kind == JOB_SUBMITTED && (!job->runs || job->runs->stop.text)))
         return;
     json_t *rendered = why_to_json(why, now_ms);
     why_from_json(&watched->last, rendered);
@@ -246,7 +247,7 @@ static void keep_last(struct watched *watched, const struct why *why, int64_t no
 /* What delays its start has a reason of its own. */
 static bool is_under_way(const struct job *job)
 {
-    if (job->cancel.by || (job->kind == JOB_SUBMITTED && !job->runs))
+    if (job->progress->cancel.by || (job->kind == JOB_SUBMITTED && !job->runs))
         return false;
     return !job->why.text || verdict_has_code(&job->why);
 }
@@ -318,10 +319,11 @@ static void on_job_ended(void *data, struct job *job)
     struct verdicts *verdicts = data;
     struct watched *watched = watched_find(verdicts, job);
     job_drop_note(job, NOTE_VERDICT);
-    if (job->state == JOB_FAILED && !job->spec.array.count &&
+    if (job->state == JOB_FAILED && !job->spec.options->array.count &&
         (why_is(&job->why, "oom") || !json_object_get(job->notes, NOTE_MEMORY)))
         keep_memory_curve(verdicts->core, job, INT64_MAX);
-    if (watched && watched->last.text && job->state != JOB_SUCCEEDED && !job->spec.array.count)
+    if (watched && watched->last.text && job->state != JOB_SUCCEEDED &&
+        !job->spec.options->array.count)
         json_set(job_notes(job), NOTE_LAST_VERDICT, why_to_json(&watched->last, WHY_UNRENDERED));
     if (watched) {
         tracebacks_read(watched, true);

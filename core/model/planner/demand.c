@@ -74,7 +74,7 @@ static int compare_parts(const void *left, const void *right)
 /* Bundles that share a node need their sum, but fractions of a GPU do not straddle devices. */
 static void add_sum(struct demand *demand, const struct sched_demand *work)
 {
-    struct resources sum = *work->shape, devices = {0};
+    struct resources sum = resources_copy(work->shape), devices = {0};
     struct room room;
     int64_t touched = 0;
     resources_set(&devices, "GPU", (int64_t)ROOM_MAX_GPUS * RESOURCE_UNIT);
@@ -139,7 +139,7 @@ struct demand *demands_add_hindered(struct demands *demands, const struct sched_
     bool is_strict = work->bundles && work->strategy == SCHED_STRICT_SPREAD;
     struct demand fresh = {
         .kind = work->kind,
-        .shape = *work->shape,
+        .shape = resources_copy(work->shape),
         .memory = resources_get(work->shape, "memory"),
         .count = work->together && !work->bundles ? 1 + work->more_gangs : work->count,
         .is_least = work->is_least,
@@ -189,7 +189,7 @@ static const struct demand *find_least(const struct demands *demands,
 {
     const struct demand *found = NULL;
     const char *name = resource_intern("memory");
-    struct resources shape = *work->shape;
+    struct resources shape = resources_copy(work->shape);
     int64_t own = resources_get(&shape, name), most = 0;
     for (size_t i = 0; i < demands->count; i++) {
         const struct demand *demand = &demands->items[i];

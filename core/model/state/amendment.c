@@ -179,29 +179,28 @@ void amendment_record(struct job *job, const char *by, const char *text, int64_t
 static json_t *unsuccessful_elements(const struct roster *roster, struct error *error)
 {
     const struct job *job = roster->job;
-    struct job_spec part = {0};
+    struct job_options part = {0};
     for (int64_t element = 0; element < roster->count; element++) {
         if (roster_state(roster, element) <= JOB_SUCCEEDED)
             continue;
         indices_append(&part.array, job_array_index(job, element), 1, 1);
-        if (job->spec.lines.count)
-            strv_add(&part.lines, job->spec.lines.items[element]);
+        if (job->spec.options->lines.count)
+            strv_add(&part.lines, job->spec.options->lines.items[element]);
     }
-    json_t *spec = job_spec_to_json(&part), *array = json_incref(json_object_get(spec, "array"));
+    json_t *array = job_options_array(&part);
     if (!array)
         error_format(error, ERROR_FAILED, "no element of job %s has failed%s", job->id,
                      job_has_ended(job) ? "" : " so far");
-    json_decref(spec);
-    job_spec_free(&part);
+    job_options_free(&part);
     return array;
 }
 
 static int keep_failed(json_t *spec, const struct job *job, struct error *error)
 {
-    if (!job->spec.array.count && job->state <= JOB_SUCCEEDED)
+    if (!job->spec.options->array.count && job->state <= JOB_SUCCEEDED)
         return error_set(error, "job %s has not failed: it %s%s", job->id,
                          job_has_ended(job) ? "" : "is ", job_state_name(job->state));
-    if (!job->spec.array.count)
+    if (!job->spec.options->array.count)
         return 0;
     struct roster roster;
     roster_open(&roster, job);

@@ -42,17 +42,20 @@ static int64_t part_count(const struct job *job)
 static struct page *find_page(const struct job *job, int64_t element)
 {
     int64_t number = element / ENDINGS_A_PAGE;
-    return job->endings && number < job->endings->page_count ? job->endings->pages[number] : NULL;
+    return job->progress->endings && number < job->progress->endings->page_count
+               ? job->progress->endings->pages[number]
+               : NULL;
 }
 
 static struct page *make_page(struct job *job, int64_t element)
 {
-    if (!job->endings) {
+    if (!job->progress->endings) {
         int64_t count = (part_count(job) + ENDINGS_A_PAGE - 1) / ENDINGS_A_PAGE;
-        job->endings = xcalloc(1, sizeof *job->endings + (size_t)count * sizeof(struct page *));
-        job->endings->page_count = count;
+        job_progress(job)->endings =
+            xcalloc(1, sizeof *job->progress->endings + (size_t)count * sizeof(struct page *));
+        job->progress->endings->page_count = count;
     }
-    struct page **page = &job->endings->pages[element / ENDINGS_A_PAGE];
+    struct page **page = &job->progress->endings->pages[element / ENDINGS_A_PAGE];
     if (!*page) {
         *page = xcalloc(1, sizeof **page);
         (*page)->number = element / ENDINGS_A_PAGE;
@@ -92,9 +95,9 @@ static struct page *put(struct job *job, int64_t element, const struct ending *e
 {
     struct page *page = make_page(job, element);
     uint16_t *mark = &page->marks[element % ENDINGS_A_PAGE];
-    count_use(job->endings, page, *mark, -1);
+    count_use(job->progress->endings, page, *mark, -1);
     *mark = ending ? mark_for(page, ending) : 0;
-    count_use(job->endings, page, *mark, 1);
+    count_use(job->progress->endings, page, *mark, 1);
     return page;
 }
 
@@ -104,7 +107,7 @@ void endings_set(struct job *job, int64_t element, const struct ending *ending)
         return;
     struct page *page = put(job, element, ending);
     if (!page->is_unsaved)
-        LL_PREPEND(job->endings->unsaved, page);
+        LL_PREPEND(job->progress->endings->unsaved, page);
     page->is_unsaved = true;
 }
 
@@ -117,16 +120,16 @@ const struct ending *endings_get(const struct job *job, int64_t element)
 
 int64_t endings_final_count(const struct job *job)
 {
-    return job->endings ? job->endings->final_count : 0;
+    return job->progress->endings ? job->progress->endings->final_count : 0;
 }
 
 /* Each kind of ending, with the elements of the page that had it, as in "3,10-17". */
 json_t *endings_take_unsaved(struct job *job, int64_t *number)
 {
-    struct page *page = job->endings ? job->endings->unsaved : NULL;
+    struct page *page = job->progress->endings ? job->progress->endings->unsaved : NULL;
     if (!page)
         return NULL;
-    job->endings->unsaved = page->next;
+    job->progress->endings->unsaved = page->next;
     page->is_unsaved = false;
     *number = page->number;
 
@@ -180,8 +183,8 @@ void endings_load(struct job *job, int64_t page, const json_t *record)
 
 int64_t endings_next_page(const struct job *job, int64_t from)
 {
-    for (; job->endings && from < job->endings->page_count; from++)
-        if (job->endings->pages[from])
+    for (; job->progress->endings && from < job->progress->endings->page_count; from++)
+        if (job->progress->endings->pages[from])
             return from;
     return -1;
 }

@@ -6,8 +6,7 @@
 
 struct entity {
     enum entity_kind { ENTITY_NODE, ENTITY_JOB } kind;
+    bool is_unsaved;
     uint64_t version;           /* the state's version when this last changed */
     struct entity *prev, *next; /* by version */
-    bool unsaved;
-    struct entity *unsaved_prev, *unsaved_next;
 };

@@ -25,7 +25,6 @@ static const char *const kind_names[] = {
 };
 
 static const struct job_progress no_progress = {.failure_exit_code = -1};
-static const struct use_totals no_use;
 
 static const char *base_name(const char *path)
 {
@@ -63,8 +62,9 @@ static char *default_name(const struct strv *command)
 /* An id that was drawn at random, as Ray's own are, says less than the command does. */
 static char *name_of(const struct job_spec *spec)
 {
-    bool is_chosen = spec->submission_id && !text_starts_with(spec->submission_id, "raysubmit_");
-    return is_chosen ? xstrdup(spec->submission_id) : default_name(&spec->command);
+    const char *id = spec->options ? spec->options->submission_id : NULL;
+    bool is_chosen = id && !text_starts_with(id, "raysubmit_");
+    return is_chosen ? xstrdup(id) : default_name(&spec->command);
 }
 
 struct job *job_new(enum job_kind kind, struct job_spec *spec, int64_t now_ms)
@@ -78,14 +78,18 @@ struct job *job_new(enum job_kind kind, struct job_spec *spec, int64_t now_ms)
         job->spec.name = name_of(&job->spec);
     if (!job->spec.user)
         job->spec.user = xstrdup("unknown");
-    if (!job->spec.resources)
-        shapes_set(&job->spec.resources, &(struct resources){0});
+    job_spec_seal(&job->spec);
     shapes_set(&job->shape, &(struct resources){0});
     job->exit_code = -1;
     job->submitted_ms = now_ms;
     job->progress = &no_progress;
-    job->use = &no_use;
     return job;
+}
+
+void job_set_id(struct job *job, const char *id)
+{
+    size_t size = strlen(id) + 1;
+    job->id = memcpy(size <= sizeof job->short_id ? job->short_id : xmalloc(size), id, size);
 }
 
 struct job_progress *job_progress(struct job *job)
@@ -93,13 +97,6 @@ struct job_progress *job_progress(struct job *job)
     if (job->progress == &no_progress)
         job->progress = memcpy(xmalloc(sizeof no_progress), &no_progress, sizeof no_progress);
     return (struct job_progress *)job->progress;
-}
-
-struct use_totals *job_use_totals(struct job *job)
-{
-    if (job->use == &no_use)
-        job->use = xcalloc(1, sizeof no_use);
-    return (struct use_totals *)job->use;
 }
 
 static json_t *object_in(const json_t **slot)
@@ -135,25 +132,24 @@ static void progress_free(struct job_progress *progress)
     free(progress->returned);
     json_decref(progress->failed_indices);
     why_clear(&progress->failure);
+    strv_free(&progress->nodes);
+    free(progress->cancel.by);
+    free(progress->hold.by);
+    task_record_free(progress->tasks);
+    endings_free(progress->endings);
+    why_clear(&progress->elements_why);
     free(progress);
 }
 
 void job_free(struct job *job)
 {
-    free(job->id);
+    if (job->id != job->short_id)
+        free(job->id);
     job_spec_free(&job->spec);
     why_clear(&job->why);
-    why_clear(&job->elements_why);
-    strv_free(&job->nodes);
     shapes_set(&job->shape, NULL);
     if (job->progress != &no_progress)
         progress_free(job_progress(job));
-    if (job->use != &no_use)
-        free(job_use_totals(job));
-    endings_free(job->endings);
-    free(job->cancel.by);
-    task_record_free(job->tasks);
-    free(job->hold.by);
     json_decref((json_t *)job->notes);
     json_decref((json_t *)job->shown);
     free(job);
@@ -171,22 +167,22 @@ bool job_has_ended(const struct job *job)
 
 bool job_is_held(const struct job *job)
 {
-    return job->hold.by && !job->cancel.by && !job_has_ended(job);
+    return job->progress->hold.by && !job->progress->cancel.by && !job_has_ended(job);
 }
 
 int64_t job_element_count(const struct job *job)
 {
-    return job->spec.array.count ? job->spec.array.count : 1;
+    return job->spec.options->array.count ? job->spec.options->array.count : 1;
 }
 
 int64_t job_array_index(const struct job *job, int64_t element)
 {
-    return job->spec.array.count ? indices_at(&job->spec.array, element) : 0;
+    return job->spec.options->array.count ? indices_at(&job->spec.options->array, element) : 0;
 }
 
 int64_t job_element_at(const struct job *job, int64_t index)
 {
-    return indices_position(&job->spec.array, index);
+    return indices_position(&job->spec.options->array, index);
 }
 
 int job_lacks_index(const struct job *job, int64_t index, struct error *error)
@@ -195,10 +191,10 @@ int job_lacks_index(const struct job *job, int64_t index, struct error *error)
     if (job->spec.gang)
         return error_set(error, "job %s has no rank %" PRId64 "; its ranks go from 0 to %d",
                          job->id, index, job->spec.gang - 1);
-    if (!job->spec.array.count)
+    if (!job->spec.options->array.count)
         return error_set(error, "job %s is not an array or a gang", job->id);
     struct buf list = {0};
-    indices_write(&list, &job->spec.array, SHOWN_RANGES);
+    indices_write(&list, &job->spec.options->array, SHOWN_RANGES);
     error_format(error, ERROR_FAILED, "job %s has no element %" PRId64 "; its elements are %s",
                  job->id, index, buf_text(&list));
     buf_free(&list);
@@ -207,13 +203,13 @@ int job_lacks_index(const struct job *job, int64_t index, struct error *error)
 
 bool job_chooses_node(const struct job *job)
 {
-    return !resources_empty(job->shape) || job->spec.label_selector || job->spec.node ||
-           job->spec.is_spread;
+    return !resources_empty(job->shape) || job->spec.options->label_selector ||
+           job->spec.options->node || job->spec.options->is_spread;
 }
 
 int64_t job_grace_ms(const struct job *job, int64_t default_ms)
 {
-    return job->spec.has_grace ? job->spec.grace_ms : default_ms;
+    return job->spec.options->has_grace ? job->spec.options->grace_ms : default_ms;
 }
 
 void job_note_node(struct job *job, const char *id, const char *name)
@@ -245,7 +241,7 @@ void job_note_directory(struct job *job, const char *node, const char *path)
 /* Lines are written for bash more often than their authors know, so it is used where it exists. */
 void job_element_command(const struct job *job, int64_t element, struct strv *argv)
 {
-    if (!job->spec.lines.count) {
+    if (!job->spec.options->lines.count) {
         strv_extend(argv, &job->spec.command);
         return;
     }
@@ -253,7 +249,7 @@ void job_element_command(const struct job *job, int64_t element, struct strv *ar
     strv_add(argv, "sh");
     strv_add(argv, "-c");
     strv_add(argv, "command -v bash >/dev/null && exec bash -c \"$0\"; exec sh -c \"$0\"");
-    strv_addf(argv, "%s%s%s", start, *start ? " " : "", job->spec.lines.items[element]);
+    strv_addf(argv, "%s%s%s", start, *start ? " " : "", job->spec.options->lines.items[element]);
     free(start);
 }
 
@@ -278,7 +274,7 @@ static json_t *course_to_json(const struct job *job, int64_t now_ms)
     json_set_int(object, "number", (int64_t)job->number);
     json_set_text(object, "kind", kind_names[job->kind]);
     json_set_int(object, "attempt", job->attempt);
-    json_set(object, "nodes", json_from_strv(&job->nodes));
+    json_set(object, "nodes", json_from_strv(&job->progress->nodes));
     json_set(object, "resources", resources_to_json(job->shape));
     return object;
 }
@@ -295,19 +291,20 @@ static json_t *tally_to_json(const struct job *job)
 static json_t *node_names_to_json(const struct job *job)
 {
     json_t *names = json_array();
-    for (size_t i = 0; i < job->nodes.count; i++)
-        json_array_append_new(names, json_text(job_node_name(job, job->nodes.items[i])));
+    for (size_t i = 0; i < job->progress->nodes.count; i++)
+        json_array_append_new(names, json_text(job_node_name(job, job->progress->nodes.items[i])));
     return names;
 }
 
 int64_t job_unattended_ms(const struct job *job)
 {
     const json_t *note = json_object_get(job->notes, JOB_NOTE_TERMINAL);
-    if (!job->spec.is_interactive || !job->run_count || json_get_int(note, "attached", 0))
+    if (!job->spec.options->is_interactive || !job->run_count || json_get_int(note, "attached", 0))
         return 0;
     int64_t left_ms = json_get_time(note, "left");
-    int64_t started_ms =
-        job->last_attempt.started_ms ? job->last_attempt.started_ms : job->started_ms;
+    int64_t started_ms = job->progress->last_attempt.started_ms
+                             ? job->progress->last_attempt.started_ms
+                             : job->started_ms;
     return left_ms > started_ms ? left_ms : started_ms;
 }
 
@@ -319,58 +316,58 @@ json_t *job_to_json(const struct job *job, int64_t now_ms)
     json_set_text(object, "user", job->spec.user);
     json_set(object, "command", json_from_strv(&job->spec.command));
     json_set_int(object, "priority", job->spec.priority);
-    if (job->spec.is_preemptible) {
+    if (job->spec.options->is_preemptible) {
         json_set_bool(object, "preemptible", true);
         json_set_int(object, "preemptions", job->progress->preemptions);
     }
-    if (job->spec.submission_id)
-        json_set_text(object, "submission_id", job->spec.submission_id);
-    if (job->spec.node)
-        json_set_text(object, "only_on", job->spec.node);
-    if (job->spec.gpu_type)
-        json_set_text(object, "gpu_type", job->spec.gpu_type);
-    if (job->spec.gpu_memory)
-        json_set_int(object, "gpu_memory", job->spec.gpu_memory);
-    if (job->spec.is_spread)
+    if (job->spec.options->submission_id)
+        json_set_text(object, "submission_id", job->spec.options->submission_id);
+    if (job->spec.options->node)
+        json_set_text(object, "only_on", job->spec.options->node);
+    if (job->spec.options->gpu_type)
+        json_set_text(object, "gpu_type", job->spec.options->gpu_type);
+    if (job->spec.options->gpu_memory)
+        json_set_int(object, "gpu_memory", job->spec.options->gpu_memory);
+    if (job->spec.options->is_spread)
         json_set_bool(object, "spread", true);
-    if (job->spec.label_selector)
-        json_set(object, "label_selector", json_copy(job->spec.label_selector));
-    if (job->spec.metadata)
-        json_set(object, "metadata", secrets_mask_json(job->spec.metadata));
-    if (job->cancel.by && !job_has_ended(job)) {
+    if (job->spec.options->label_selector)
+        json_set(object, "label_selector", json_copy(job->spec.options->label_selector));
+    if (job->spec.options->metadata)
+        json_set(object, "metadata", secrets_mask_json(job->spec.options->metadata));
+    if (job->progress->cancel.by && !job_has_ended(job)) {
         json_set_bool(object, "cancelling", true);
-        json_set_int(object, "grace_ms", job->cancel.grace_ms);
+        json_set_int(object, "grace_ms", job->progress->cancel.grace_ms);
     }
-    if (job->spec.is_interactive) {
+    if (job->spec.options->is_interactive) {
         json_set_bool(object, "pty", true);
         json_set_int(object, "attached",
                      json_get_int(json_object_get(job->notes, JOB_NOTE_TERMINAL), "attached", 0));
         json_set_time(object, "unattended_since", job_unattended_ms(job));
     }
     if (job_is_held(job))
-        json_set_text(object, "held_by", job->hold.by);
-    if (job->spec.begin_ms)
-        json_set_time(object, "begin", job->spec.begin_ms);
+        json_set_text(object, "held_by", job->progress->hold.by);
+    if (job->spec.options->begin_ms)
+        json_set_time(object, "begin", job->spec.options->begin_ms);
     if (job->spec.time_limit_ms)
         json_set_int(object, "time_limit_ms", job->spec.time_limit_ms);
     if (job->spec.gang)
         json_set_int(object, "gang", job->spec.gang);
-    if (job->spec.array.count) {
+    if (job->spec.options->array.count) {
         json_t *array = tally_to_json(job);
-        json_set_int(array, "count", job->spec.array.count);
+        json_set_int(array, "count", job->spec.options->array.count);
         json_set_int(array, "running", job->run_count);
-        if (job->spec.max_running)
-            json_set_int(array, "max_running", job->spec.max_running);
+        if (job->spec.options->max_running)
+            json_set_int(array, "max_running", job->spec.options->max_running);
         json_set(object, "array", array);
     }
-    if (job->tasks)
-        json_set(object, "tasks", task_record_summary(job->tasks));
+    if (job->progress->tasks)
+        json_set(object, "tasks", task_record_summary(job->progress->tasks));
     if (json_get_bool(job->notes, JOB_NOTE_DELETED))
         json_set_bool(object, "deleted", true);
     if (job->state == JOB_PENDING)
         json_set(object, "expected_start", NULL); /* unless `shown` has one */
-    if (job->use->is_measured)
-        json_set(object, "usage", use_totals_to_json(job->use));
+    if (job->progress->use.is_measured)
+        json_set(object, "usage", use_totals_to_json(&job->progress->use));
     if (json_object_get(job->notes, JOB_NOTE_CAUSE))
         json_set(object, "cause", json_copy(json_object_get(job->notes, JOB_NOTE_CAUSE)));
     json_object_update(object, (json_t *)job->shown);
@@ -402,22 +399,22 @@ json_t *job_to_record(const struct job *job)
     json_set(record, "spec", job_spec_to_brief_json(&job->spec));
     if (job_spec_has_long_array(&job->spec))
         json_set_bool(record, "long_array", true);
-    if (job->hold.by) {
-        json_set_text(record, "held_by", job->hold.by);
-        json_set_time(record, "held", job->hold.since_ms);
+    if (job->progress->hold.by) {
+        json_set_text(record, "held_by", job->progress->hold.by);
+        json_set_time(record, "held", job->progress->hold.since_ms);
     }
-    if (job->last_attempt.started_ms)
-        json_set_time(record, "attempt_started", job->last_attempt.started_ms);
-    if (job->last_attempt.ended_ms)
-        json_set_time(record, "attempt_ended", job->last_attempt.ended_ms);
-    if (job->cancel.by) {
-        json_set_text(record, "cancelled_by", job->cancel.by);
-        json_set_int(record, "grace_ms", job->cancel.grace_ms);
+    if (job->progress->last_attempt.started_ms)
+        json_set_time(record, "attempt_started", job->progress->last_attempt.started_ms);
+    if (job->progress->last_attempt.ended_ms)
+        json_set_time(record, "attempt_ended", job->progress->last_attempt.ended_ms);
+    if (job->progress->cancel.by) {
+        json_set_text(record, "cancelled_by", job->progress->cancel.by);
+        json_set_int(record, "grace_ms", job->progress->cancel.grace_ms);
     }
-    if (job->tasks)
-        json_set(record, "tasks", task_record_to_json(job->tasks));
-    if (job->use->is_measured || job->use->run_seconds > 0)
-        json_set(record, "use", use_totals_to_record(job->use));
+    if (job->progress->tasks)
+        json_set(record, "tasks", task_record_to_json(job->progress->tasks));
+    if (job->progress->use.is_measured || job->progress->use.run_seconds > 0)
+        json_set(record, "use", use_totals_to_record(&job->progress->use));
     if (json_object_size(job->notes))
         json_set(record, "notes", json_deep_copy(job->notes));
     return record;
@@ -431,32 +428,57 @@ static int index_of(const char *name, const char *const *names, size_t count)
     return -1;
 }
 
-static void read_progress(struct job *job, const json_t *progress)
+static void read_elements(struct job *job, const json_t *object)
 {
-    int64_t started = json_get_int(progress, "started", 0);
-    if (!started && job->state == JOB_PENDING)
-        return;
-    job_progress(job)->started = MAX(0, MIN(started, job_element_count(job)));
-    job_progress(job)->succeeded = json_get_int(progress, "succeeded", 0);
-    job_progress(job)->failed = json_get_int(progress, "failed", 0);
-    job_progress(job)->preemptions = json_get_int(progress, "preemptions", 0);
-    job_progress(job)->failure_exit_code = (int)json_get_int(progress, "failure_exit_code", -1);
-    why_from_json(&job_progress(job)->failure, json_object_get(progress, "failure"));
-    json_t *indices = json_object_get(progress, "failed_indices"), *pair;
+    struct job_progress *progress = job_progress(job);
+    progress->started = MAX(0, MIN(json_get_int(object, "started", 0), job_element_count(job)));
+    progress->succeeded = json_get_int(object, "succeeded", 0);
+    progress->failed = json_get_int(object, "failed", 0);
+    progress->preemptions = json_get_int(object, "preemptions", 0);
+    progress->failure_exit_code = (int)json_get_int(object, "failure_exit_code", -1);
+    why_from_json(&progress->failure, json_object_get(object, "failure"));
+    json_t *indices = json_object_get(object, "failed_indices"), *pair;
     if (json_array_size(indices))
-        job_progress(job)->failed_indices = json_copy(indices);
+        progress->failed_indices = json_copy(indices);
     size_t i;
-    json_array_foreach (json_object_get(progress, "returned"), i, pair) {
+    json_array_foreach (json_object_get(object, "returned"), i, pair) {
         int64_t first = json_integer_value(json_array_get(pair, 0));
-        if (first >= 0 && first < job->progress->started)
+        if (first >= 0 && first < progress->started)
             job_return_span(
                 job, first,
-                MIN(json_integer_value(json_array_get(pair, 1)), job->progress->started - first));
+                MIN(json_integer_value(json_array_get(pair, 1)), progress->started - first));
     }
-    json_array_foreach (json_object_get(progress, "retries"), i, pair)
+    json_array_foreach (json_object_get(object, "retries"), i, pair)
         job_add_retry(job, json_integer_value(json_array_get(pair, 0)),
                       (int)json_integer_value(json_array_get(pair, 1)))
             ->preemptions = (int)json_integer_value(json_array_get(pair, 2));
+}
+
+static bool has_progress(const struct job *job, const json_t *record)
+{
+    static const char *const keys[] = {"attempt_started", "attempt_ended", "cancelled_by",
+                                       "held_by",         "tasks",         "use"};
+    for (size_t i = 0; i < ARRAY_COUNT(keys); i++)
+        if (json_object_get(record, keys[i]))
+            return true;
+    return job->state != JOB_PENDING || json_array_size(json_object_get(record, "nodes")) ||
+           json_get_int(json_object_get(record, "progress"), "started", 0);
+}
+
+static void read_progress(struct job *job, const json_t *record)
+{
+    struct job_progress *progress = job_progress(job);
+    read_elements(job, json_object_get(record, "progress"));
+    json_to_strv(json_object_get(record, "nodes"), &progress->nodes);
+    progress->last_attempt.started_ms = json_get_time(record, "attempt_started");
+    progress->last_attempt.ended_ms = json_get_time(record, "attempt_ended");
+    progress->cancel.by = json_bytes(json_object_get(record, "cancelled_by"));
+    progress->cancel.grace_ms = json_get_int(record, "grace_ms", 0);
+    progress->hold.by = json_bytes(json_object_get(record, "held_by"));
+    progress->hold.since_ms = json_get_time(record, "held");
+    progress->tasks = task_record_from_json(json_object_get(record, "tasks"));
+    if (json_object_get(record, "use"))
+        use_totals_from_record(&progress->use, json_object_get(record, "use"));
 }
 
 struct job_retry *job_add_retry(struct job *job, int64_t element, int attempt)
@@ -492,7 +514,7 @@ struct job *job_from_record(const json_t *record, struct error *error)
         return NULL;
     }
     struct job *job = job_new((enum job_kind)kind, &spec, json_get_time(record, "submitted"));
-    job->id = xstrdup(id);
+    job_set_id(job, id);
     job->number = (uint64_t)json_get_int(record, "number", 0);
     job->state = (enum job_state)state;
     job->exit_code = (int)json_get_int(record, "exit_code", -1);
@@ -501,21 +523,15 @@ struct job *job_from_record(const json_t *record, struct error *error)
     job->started_ms = json_get_time(record, "started");
     job->ended_ms = json_get_time(record, "ended");
     job->attempt = (int)json_get_int(record, "attempt", 0);
-    job->last_attempt.started_ms = json_get_time(record, "attempt_started");
-    job->last_attempt.ended_ms = json_get_time(record, "attempt_ended");
-    job->cancel.by = json_bytes(json_object_get(record, "cancelled_by"));
-    job->hold.by = json_bytes(json_object_get(record, "held_by"));
-    job->hold.since_ms = json_get_time(record, "held");
-    job->cancel.grace_ms = json_get_int(record, "grace_ms", 0);
-    job->tasks = task_record_from_json(json_object_get(record, "tasks"));
-    why_from_json(&job->why, json_object_get(record, "why"));
-    json_to_strv(json_object_get(record, "nodes"), &job->nodes);
+    struct why why = {0};
+    why_from_json(&why, json_object_get(record, "why"));
+    why_share(&job->why, &why);
+    why_clear(&why);
     struct resources shape = {0};
     resources_from_json(&shape, json_object_get(record, "resources"), error);
     shapes_set(&job->shape, &shape);
-    read_progress(job, json_object_get(record, "progress"));
-    if (json_object_get(record, "use"))
-        use_totals_from_record(job_use_totals(job), json_object_get(record, "use"));
+    if (has_progress(job, record))
+        read_progress(job, record);
     if (json_object_get(record, "notes"))
         json_object_update(job_notes(job), json_object_get(record, "notes"));
     return job;

@@ -3,30 +3,12 @@
 #pragma once
 
 #include <jansson.h>
-#include <uthash.h>
 
 #include "core/model/state/entity.h"
+#include "core/model/state/job_spec.h"
 #include "core/model/use/totals.h"
-#include "lib/indices.h"
-#include "lib/resources.h"
-#include "lib/strv.h"
+#include "lib/hashtab.h"
 #include "lib/why.h"
-
-enum {
-    JOB_MAX_SPEC_BYTES = 1 << 20,
-    JOB_MAX_LABEL_BYTES = 256,
-    JOB_MAX_ELEMENTS = INDICES_MAX_COUNT,
-    JOB_MAX_LINES = 100000,
-    JOB_MAX_LINE_BYTES = 32 << 10,
-    JOB_MAX_LINES_BYTES = 8 << 20,
-    JOB_MAX_GANG = 10000,
-    JOB_MAX_PRIORITY = 1000000,
-    JOB_MAX_RETRIES = 1000,
-    JOB_SYNC_NEVER = -1,
-    JOB_DEFAULT_GRACE_MS = 3000,
-    JOB_TIME_LIMIT_GRACE_MS = 30000, /* nobody is waiting, and there may be a checkpoint to save */
-    JOB_MAX_GRACE_MS = 24 * 3600 * 1000,
-};
 
 /* A key of its notes: `job delete` was asked, and it is listed only until its results are gone. */
 #define JOB_NOTE_DELETED "deleted"
@@ -41,44 +23,6 @@ enum job_state { JOB_PENDING, JOB_RUNNING, JOB_SUCCEEDED, JOB_FAILED, JOB_CANCEL
  * somebody started by hand, or a job that Ray was given by someone else. */
 enum job_kind { JOB_SUBMITTED, JOB_DRIVER, JOB_FOREIGN };
 
-struct job_spec {
-    char *name;
-    char *user;
-    struct strv command;
-    struct strv env;                   /* NAME=VALUE; may be secret, so never shown */
-    const struct resources *resources; /* as given, without defaults; see shapes.h */
-    json_t *label_selector;            /* see core/model/scheduler/selector.h; or NULL */
-    char *node;                        /* the one node that it may run on, by name; or NULL */
-    char *gpu_type;                    /* words of the model that its GPUs must be; or NULL */
-    int64_t gpu_memory;                /* that each of its GPUs must have; or 0 */
-    bool is_spread;                    /* each rank has a node of its own */
-    char *snapshot;                    /* the hash of its folder's manifest, or NULL */
-    char *cwd;           /* where it was submitted; used without a snapshot, if it is there */
-    char *chdir;         /* the node's folder in which to run; or NULL */
-    json_t *local_files; /* see lib/local_files.h; or NULL */
-    json_t *runtime_env; /* see config/runtime_env.h; may be secret; or NULL */
-    char *submission_id; /* another name for it, which no other job has; or NULL */
-    json_t *metadata;    /* texts, for Ray and for the user; or NULL */
-    struct strv outputs;
-    struct strv discards;
-    int64_t sync_every_ms; /* 0: as suits the machine; or JOB_SYNC_NEVER */
-    struct strv after;
-    struct strv after_any; /* jobs that must have ended, however they did */
-    int64_t begin_ms;      /* it starts no sooner; or 0 */
-    int priority;
-    bool is_preemptible; /* it may run past its user's limit, until another user needs the room */
-    int retries;
-    int gang;              /* 0 unless it is one */
-    int64_t time_limit_ms; /* for each attempt of each element; 0: none */
-    int64_t grace_ms;      /* read it with job_grace_ms() */
-    bool has_grace;
-    bool is_interactive;  /* it runs on a terminal, and may wait for a person for any time */
-    struct indices array; /* empty unless it is one */
-    struct strv lines;    /* a shell line for each element, to follow `command`; or none */
-    int max_running;      /* elements at once; 0: as many as fit */
-    char *token;          /* chosen by the client, so that a submit can be repeated safely */
-};
-
 /* An element that waits for another attempt. A job that is no array has the one element 0. */
 struct job_retry {
     int64_t element;
@@ -91,7 +35,9 @@ struct job_span {
     int64_t first, count;
 };
 
+/* All that a job has no use for while it only waits for its first turn. */
 struct job_progress {
+    /* Stored. */
     int64_t started; /* elements below this have been handed out once */
     int64_t succeeded;
     int64_t failed;
@@ -104,88 +50,73 @@ struct job_progress {
     json_t *failed_indices; /* the first hundred */
     struct why failure;     /* the first that was final */
     int failure_exit_code;
+    struct strv nodes; /* where it runs, or ran */
+    struct {
+        int64_t started_ms; /* 0 while it is the first */
+        int64_t ended_ms;   /* 0 unless the job went back to the queue after it */
+    } last_attempt;         /* of a job that is no array; `nodes` are that attempt's */
+    struct {
+        char *by; /* NULL unless it has been asked to stop */
+        int64_t grace_ms;
+    } cancel;
+    struct {
+        char *by; /* NULL unless it is held */
+        int64_t since_ms;
+    } hold;
+    struct task_record *tasks; /* NULL until it has had a task or an actor */
+    struct endings *endings;   /* of its elements or ranks; NULL while there are none */
+    struct use_totals use;     /* of ended processes; see core/head/measure/measure.h */
+
+    struct why elements_why; /* why some wait while others run; set when it is asked about */
+    void *engine;            /* the engine's; NULL once the job has ended */
 };
 
 /* Very many jobs may wait, so what is large and that one has no use for is shared or absent until
- * it is first changed. Such members are const: change them through job_notes() and the like. */
+ * it is first changed. Such members are const: change them through job_progress() and the like. */
 struct job {
     struct entity entity;
 
     /* Stored. */
     char *id;
-    uint64_t number; /* its place in the order of arrival */
-    enum job_kind kind;
-    struct job_spec spec;
+    uint64_t number;               /* its place in the order of arrival */
+    struct job_spec spec;          /* sealed */
     const struct resources *shape; /* what each run holds: the spec's over the engine's defaults */
+    enum job_kind kind;
     enum job_state state;
     int exit_code; /* negative while unknown */
+    int attempt;   /* the highest so far */
     int64_t submitted_ms;
     int64_t started_ms;
     int64_t ended_ms;
-    struct why why;    /* why it waits or ended, or what holds it up while it runs */
-    struct strv nodes; /* where it runs, or ran */
-    int attempt;       /* the highest so far */
-    struct {
-        int64_t started_ms; /* 0 while it is the first */
-        int64_t ended_ms;   /* 0 unless the job went back to the queue after it */
-    } last_attempt;         /* of a job that is no array; `nodes` are that attempt's */
+    struct why why; /* why it waits or ended, or what holds it up while it runs */
     const struct job_progress *progress;
-    struct {
-        char *by; /* NULL unless it has been asked to stop */
-        int64_t grace_ms;
-    } cancel;
-    struct task_record *tasks; /* NULL until it has had a task or an actor */
-    struct {
-        char *by; /* NULL unless it is held */
-        int64_t since_ms;
-    } hold;
-    struct endings
-        *endings; /* of its elements or ranks; see endings.h. NULL while there are none */
-    const struct use_totals *use; /* of ended processes; see core/head/measure/measure.h */
     const json_t *notes; /* what other parts store about it, each under its own key; or NULL */
 
-    const json_t *shown;     /* more keys for its JSON, which are not stored; or NULL */
-    struct why elements_why; /* why some wait while others run; set when it is asked about */
+    const json_t *shown;         /* more keys for its JSON, which are not stored; or NULL */
+    struct job_results *results; /* core/results'; it may outlast the job's end */
 
-    struct job_results *results;         /* core/results'; it may outlast the job's end */
-    enum job_state counted_as;           /* the state's */
-    struct job *state_prev, *state_next; /* the state's */
-    struct job *name_prev, *name_next;   /* job_names.c's */
+    /* The queue's, until the job has ended. */
+    struct queue_entry *entry;
+    struct sched_owner *owner;
+    struct run *runs;
+    int run_count;
 
-    /* Each belongs to the part that it names, and is NULL once the job has ended. */
-    struct sched_owner *owner; /* the queue */
-    struct run *runs;          /* the queue */
-    int64_t run_count;         /* the queue */
-    struct queue_entry *entry; /* the queue */
-    void *engine;
-
-    UT_hash_handle hh; /* by id, in the order of arrival */
+    /* The state's. */
+    enum job_state counted_as;
+    struct job *prev, *next; /* in the order of arrival; the first one's `prev` is the last */
+    struct job *state_prev, *state_next;
+    struct job *name_prev, *name_next; /* see job_names.h */
+    struct hashtab_link by_id, by_token;
+    char short_id[8]; /* where `id` points, if that fits */
 };
-
-/* Reads and checks the body of a SUBMIT. Free the spec whether or not it succeeds. */
-int job_spec_from_json(struct job_spec *spec, const json_t *object, struct error *error);
-json_t *job_spec_to_json(const struct job_spec *spec);
-/* The same without a list of indices or lines, which may be megabytes. Such a list is stored once,
- * apart from the job's record: it is the spec's "array", or NULL if the brief form has all. */
-json_t *job_spec_to_brief_json(const struct job_spec *spec);
-json_t *job_spec_long_array(const struct job_spec *spec);
-bool job_spec_has_long_array(const struct job_spec *spec);
-/* Adds what a node needs in order to find the job's folder, and its results in it. */
-void job_spec_describe_folder(const struct job_spec *spec, json_t *message);
-/* Adds the hashes of the trees that it needs: its snapshot and its packages. */
-void job_spec_trees(const struct job_spec *spec, struct strv *trees);
-/* Whether it runs in an archive that Ray unpacks, and that raytop has no list of. */
-bool job_spec_runs_in_archive(const struct job_spec *spec);
-void job_spec_secrets(const struct job_spec *spec, struct strv *known); /* see secrets_mask() */
-void job_spec_free(struct job_spec *spec);
 
 /* Takes over what `spec` points to. */
 struct job *job_new(enum job_kind kind, struct job_spec *spec, int64_t now_ms);
+void job_set_id(struct job *job, const char *id); /* once, before the state has it */
 void job_free(struct job *job);
 
 /* These give a member in order to change it. */
 struct job_progress *job_progress(struct job *job);
-struct use_totals *job_use_totals(struct job *job);
 json_t *job_notes(struct job *job);
 json_t *job_shown(struct job *job);
 void job_drop_note(struct job *job, const char *key);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <uthash.h>
 #include <utlist.h>
 
 #include "lib/text.h"
@@ -24,15 +25,15 @@ static void append(struct job_names *names, struct job *job)
 void job_names_rebuild(struct job_names *names, struct job *jobs)
 {
     free(names->chains);
-    names->chain_count = 2 * HASH_COUNT(jobs) / JOBS_A_CHAIN + 1;
+    names->chain_count = 2 * names->job_count / JOBS_A_CHAIN + 1;
     names->chains = xcalloc(names->chain_count, sizeof(struct job *));
-    for (struct job *job = jobs; job; job = job->hh.next)
+    for (struct job *job = jobs; job; job = job->next)
         append(names, job);
 }
 
 void job_names_add(struct job_names *names, struct job *jobs, struct job *job)
 {
-    if (HASH_COUNT(jobs) > JOBS_A_CHAIN * names->chain_count)
+    if (++names->job_count > JOBS_A_CHAIN * names->chain_count)
         job_names_rebuild(names, jobs);
     else
         append(names, job);
@@ -47,6 +48,7 @@ static void take_out(struct job_names *names, struct job *job, const char *name)
 void job_names_remove(struct job_names *names, struct job *job)
 {
     take_out(names, job, job->spec.name);
+    names->job_count--;
 }
 
 /* A chain's first job points back to its last. */

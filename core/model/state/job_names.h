@@ -6,10 +6,10 @@
 
 struct job_names {
     struct job **chains; /* each in the order of arrival */
-    size_t chain_count;
+    size_t chain_count, job_count;
 };
 
-/* Indexes anew all of `jobs`, the state's table. */
+/* Indexes anew all of `jobs`, the state's list. */
 void job_names_rebuild(struct job_names *names, struct job *jobs);
 /* `job` is the last of `jobs`. */
 void job_names_add(struct job_names *names, struct job *jobs, struct job *job);

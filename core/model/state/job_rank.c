@@ -38,13 +38,13 @@ static void replace_last(struct ranked *heap, size_t count, struct ranked item)
 
 size_t job_rank_first(const struct state *state, const struct job **first, size_t most)
 {
-    size_t count = HASH_COUNT(state->jobs) < most ? HASH_COUNT(state->jobs) : most;
+    size_t count = state->job_ids.count < most ? state->job_ids.count : most;
     if (!count)
         return 0;
     struct ranked *heap = xcalloc(count, sizeof *heap);
     for (size_t i = 0; i < count; i++)
         heap[i].rank.group = INT32_MAX;
-    for (const struct job *job = state->jobs; job; job = job->hh.next) {
+    for (const struct job *job = state->jobs; job; job = job->next) {
         struct job_rank rank = job_rank(job->state, job->number, job->spec.priority, job->ended_ms);
         if (precedes(&rank, &heap[0].rank))
             replace_last(heap, count, (struct ranked){rank, job});

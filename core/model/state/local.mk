@@ -5,7 +5,8 @@ libcore_a_SOURCES += \
 	core/model/state/job.c core/model/state/job.h \
 	core/model/state/job_names.c core/model/state/job_names.h \
 	core/model/state/job_rank.c core/model/state/job_rank.h \
-	core/model/state/job_spec.c \
+	core/model/state/job_spec.c core/model/state/job_spec.h \
+	core/model/state/job_spec_memory.c \
 	core/model/state/node.c core/model/state/node.h \
 	core/model/state/roster.c core/model/state/roster.h \
 	core/model/state/run.h \

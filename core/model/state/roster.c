@@ -18,7 +18,7 @@ static int by_first(const void *left, const void *right)
 
 void roster_open(struct roster *roster, const struct job *job)
 {
-    *roster = (struct roster){.job = job, .count = job->spec.gang + job->spec.array.count};
+    *roster = (struct roster){.job = job, .count = job->spec.gang + job->spec.options->array.count};
     for (const struct run *run = job->runs; run; run = run->job_next)
         add(roster, (struct stretch){job->spec.gang ? run->rank : run->first + run->counted,
                                      run->count - run->counted, run, run->attempt});
@@ -100,7 +100,7 @@ enum job_state roster_state(const struct roster *roster, int64_t place)
     if (stretch && stretch->run)
         return JOB_RUNNING;
     if (is_owed(roster, place))
-        return job_has_ended(job) || job->cancel.by ? JOB_CANCELLED : JOB_PENDING;
+        return job_has_ended(job) || job->progress->cancel.by ? JOB_CANCELLED : JOB_PENDING;
     if (ending)
         return text_equal(ending->code, "cancelled") || text_equal(ending->code, STOP_PEER_FAILED)
                    ? JOB_CANCELLED
@@ -136,19 +136,21 @@ static const char *explain_running(const struct stretch *stretch, struct buf *te
 static const char *explain_pending(const struct job *job, const struct ending *last,
                                    struct buf *text)
 {
-    bool is_at_limit = job->spec.max_running && job->run_count >= job->spec.max_running;
+    bool is_at_limit =
+        job->spec.options->max_running && job->run_count >= job->spec.options->max_running;
     bool has_reason =
-        job->why.text && (job->hold.by || (job->state == JOB_PENDING && !job->elements_why.text));
+        job->why.text && (job->progress->hold.by ||
+                          (job->state == JOB_PENDING && !job->progress->elements_why.text));
     buf_add_text(text, last ? "waits to be run again" : "waits for its turn");
     if (has_reason)
         buf_printf(text, ": %s", job->why.text);
     else if (is_at_limit)
-        buf_printf(text, ": the array runs at most %d at once", job->spec.max_running);
-    else if (job->elements_why.text)
-        buf_printf(text, ": %s", job->elements_why.text);
+        buf_printf(text, ": the array runs at most %d at once", job->spec.options->max_running);
+    else if (job->progress->elements_why.text)
+        buf_printf(text, ": %s", job->progress->elements_why.text);
     if (has_reason || is_at_limit)
         return has_reason ? job->why.code : "max_running";
-    return job->elements_why.text ? job->elements_why.code : "resources";
+    return job->progress->elements_why.text ? job->progress->elements_why.code : "resources";
 }
 
 /* Returns the code. */
@@ -162,7 +164,7 @@ static const char *explain_state(const struct roster *roster, int64_t place, str
         return explain_pending(roster->job, ending, text);
     if (is_owed(roster, place)) {
         buf_add_text(text, ending ? "was not run again" : "never started");
-        return roster->job->cancel.by ? "cancelled" : roster->job->why.code;
+        return roster->job->progress->cancel.by ? "cancelled" : roster->job->why.code;
     }
     if (ending) {
         explain_ending(ending, text);
@@ -208,8 +210,8 @@ json_t *roster_row(const struct roster *roster, int64_t place, int64_t now_ms)
                   stretch && stretch->run ? stretch->run->node->name
                   : ending                ? ending->node
                                           : NULL);
-    if (job->spec.lines.count)
-        json_set_text(row, "line", job->spec.lines.items[place]);
+    if (job->spec.options->lines.count)
+        json_set_text(row, "line", job->spec.options->lines.items[place]);
     why_clear(&why);
     free(id);
     return row;

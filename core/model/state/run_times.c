@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <uthash.h>
 
 enum { KEPT = 5 };
 enum likeness { SAME_COMMAND, SAME_NAME, LIKENESS_COUNT };
@@ -63,7 +64,7 @@ void run_times_free(struct run_times *times)
 
 void run_times_add(struct run_times *times, const struct job *job)
 {
-    if (job->state != JOB_SUCCEEDED || job->spec.array.count || job->attempt != 1)
+    if (job->state != JOB_SUCCEEDED || job->spec.options->array.count || job->attempt != 1)
         return;
     for (enum likeness likeness = 0; likeness < LIKENESS_COUNT; likeness++) {
         uint64_t key = key_of(job, likeness);

@@ -178,7 +178,7 @@ static struct job *first_of_newest(const struct job_selection *selection, const 
                       : has_only_ids(selection) ? selection->newest
                                                 : state_newest_job(state);
     while (job && (count -= selection_takes(selection, job)) > 0) {
-        struct job *older = selection->only_name ? job_names_older(job) : job->hh.prev;
+        struct job *older = selection->only_name ? job_names_older(job) : state_job_before(job);
         if (!older)
             break;
         job = older;
@@ -207,8 +207,7 @@ struct job *selection_next(const struct job_selection *selection, const struct j
 {
     if (selection->only_name)
         return job_names_newer(job);
-    return has_only_ids(selection) && job->number >= selection->newest->number ? NULL
-                                                                               : job->hh.next;
+    return has_only_ids(selection) && job->number >= selection->newest->number ? NULL : job->next;
 }
 
 void selection_free(struct job_selection *selection)

@@ -1,8 +1,7 @@
-/* One copy of each set of resources that jobs ask for. A set is large, and most jobs ask for what
- * others do. Like the names in a set, this is not thread-safe. */
+/* One copy of each set of resources that jobs have, cut to resources_size(). Not thread-safe. */
 #pragma once
 
 #include "lib/resources.h"
 
-/* Points `slot`, which is NULL or was set here, to the copy of `set`. NULL lets go of it. */
+/* Lets go of the copy in `slot`, if any, and puts there that of `set`, or NULL for NULL. */
 void shapes_set(const struct resources **slot, const struct resources *set);

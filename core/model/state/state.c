@@ -1,5 +1,6 @@
 #include "core/model/state/state.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -60,16 +61,37 @@ struct node *state_head(const struct state *state)
     return state_node(state, NODE_HEAD_ID);
 }
 
+static struct hashtab_key id_of(const struct hashtab_link *link)
+{
+    return hashtab_text(CONTAINER_OF(link, struct job, by_id)->id);
+}
+
+static struct hashtab_key token_of(const struct hashtab_link *link)
+{
+    return hashtab_text(CONTAINER_OF(link, struct job, by_token)->spec.token);
+}
+
 struct job *state_job(const struct state *state, const char *id)
 {
-    struct job *job;
-    HASH_FIND_STR(state->jobs, id, job);
-    return job;
+    struct hashtab_link *link = hashtab_find(&state->job_ids, id_of, hashtab_text(id));
+    return link ? CONTAINER_OF(link, struct job, by_id) : NULL;
+}
+
+struct job *state_job_with_token(const struct state *state, const char *token)
+{
+    struct hashtab_link *link =
+        token ? hashtab_find(&state->job_tokens, token_of, hashtab_text(token)) : NULL;
+    return link ? CONTAINER_OF(link, struct job, by_token) : NULL;
 }
 
 struct job *state_newest_job(const struct state *state)
 {
-    return state->jobs ? ELMT_FROM_HH(state->jobs->hh.tbl, state->jobs->hh.tbl->tail) : NULL;
+    return state->jobs ? state->jobs->prev : NULL;
+}
+
+struct job *state_job_before(const struct job *job)
+{
+    return job->prev->next ? job->prev : NULL;
 }
 
 /* Ray may give an id again once the job that had it is deleted there. */
@@ -99,11 +121,11 @@ struct job *state_submission(const struct state *state, const char *submission_i
 
 static void add_submission(struct state *state, struct job *job)
 {
-    struct job_alias *submission = find_submission(state, job->spec.submission_id);
+    struct job_alias *submission = find_submission(state, job->spec.options->submission_id);
     if (!submission) {
-        size_t length = strlen(job->spec.submission_id);
+        size_t length = strlen(job->spec.options->submission_id);
         submission = xcalloc(1, sizeof *submission + length + 1);
-        memcpy(submission->id, job->spec.submission_id, length);
+        memcpy(submission->id, job->spec.options->submission_id, length);
         HASH_ADD_KEYPTR(hh, state->submissions, submission->id, length, submission);
     }
     submission->jobs = xrealloc(submission->jobs, (submission->count + 1) * sizeof(struct job *));
@@ -112,11 +134,10 @@ static void add_submission(struct state *state, struct job *job)
 
 void state_drop_submission_id(struct state *state, struct job *job)
 {
-    struct job_alias *submission =
-        job->spec.submission_id ? find_submission(state, job->spec.submission_id) : NULL;
-    xstrset(&job->spec.submission_id, NULL);
-    if (!submission)
+    if (!job->spec.options->submission_id)
         return;
+    struct job_alias *submission = find_submission(state, job->spec.options->submission_id);
+    xstrset(&job_spec_options(&job->spec)->submission_id, NULL);
     for (size_t i = 0; i < submission->count; i++)
         if (submission->jobs[i] == job)
             submission->jobs[i] = submission->jobs[--submission->count];
@@ -151,11 +172,17 @@ void state_add_job(struct state *state, struct job *job)
         job->number = state->last_job_number + 1;
     if (job->number > state->last_job_number)
         state->last_job_number = job->number;
-    if (!job->id)
-        job->id = xasprintf("%" PRIu64, job->number);
-    HASH_ADD_KEYPTR(hh, state->jobs, job->id, strlen(job->id), job);
+    if (!job->id) {
+        char id[24];
+        snprintf(id, sizeof id, "%" PRIu64, job->number);
+        job_set_id(job, id);
+    }
+    DL_APPEND(state->jobs, job);
+    hashtab_add(&state->job_ids, id_of, &job->by_id);
     job_names_add(&state->names, state->jobs, job);
-    if (job->spec.submission_id)
+    if (job->spec.token)
+        hashtab_add(&state->job_tokens, token_of, &job->by_token);
+    if (job->spec.options->submission_id)
         add_submission(state, job);
     count_job(state, job);
     state_show(state, &job->entity);
@@ -168,15 +195,20 @@ static int by_arrival(const struct job *a, const struct job *b)
 
 void state_sort_jobs(struct state *state)
 {
-    HASH_SORT(state->jobs, by_arrival);
+    DL_SORT(state->jobs, by_arrival);
     job_names_rebuild(&state->names, state->jobs);
+}
+
+static void unlist(struct state *state, struct entity *entity)
+{
+    if (state->unsaved == entity)
+        state->unsaved = entity->next;
+    DL_DELETE(state->changed, entity);
 }
 
 static void forget(struct state *state, struct entity *entity, const char *id)
 {
-    DL_DELETE(state->changed, entity);
-    if (entity->unsaved)
-        DL_DELETE2(state->unsaved, entity, unsaved_prev, unsaved_next);
+    unlist(state, entity);
     struct removal *removal = &state->removals[state->removal_count++ % STATE_MAX_REMOVALS];
     removal->kind = entity->kind;
     xstrset(&removal->id, id);
@@ -196,15 +228,20 @@ void state_remove_job(struct state *state, struct job *job)
     state_drop_submission_id(state, job);
     forget(state, &job->entity, job->id);
     job_names_remove(&state->names, job);
-    HASH_DEL(state->jobs, job);
+    DL_DELETE(state->jobs, job);
+    hashtab_remove(&state->job_ids, id_of, &job->by_id);
+    if (job->spec.token)
+        hashtab_remove(&state->job_tokens, token_of, &job->by_token);
     job_free(job);
 }
 
 void state_show(struct state *state, struct entity *entity)
 {
     if (entity->version)
-        DL_DELETE(state->changed, entity);
+        unlist(state, entity);
     DL_APPEND(state->changed, entity);
+    if (entity->is_unsaved && !state->unsaved)
+        state->unsaved = entity;
     entity->version = ++state->version;
     struct job *job = entity->kind == ENTITY_JOB ? CONTAINER_OF(entity, struct job, entity) : NULL;
     if (job && job->counted_as != job->state) {
@@ -215,20 +252,17 @@ void state_show(struct state *state, struct entity *entity)
 
 void state_save(struct state *state, struct entity *entity)
 {
+    entity->is_unsaved = true;
     state_show(state, entity);
-    if (!entity->unsaved)
-        DL_APPEND2(state->unsaved, entity, unsaved_prev, unsaved_next);
-    entity->unsaved = true;
 }
 
 struct entity *state_take_unsaved(struct state *state)
 {
-    struct entity *entity = state->unsaved;
-    if (entity) {
-        DL_DELETE2(state->unsaved, entity, unsaved_prev, unsaved_next);
-        entity->unsaved = false;
-    }
-    return entity;
+    while (state->unsaved && !state->unsaved->is_unsaved)
+        state->unsaved = state->unsaved->next;
+    if (state->unsaved)
+        state->unsaved->is_unsaved = false;
+    return state->unsaved;
 }
 
 struct entity *state_changed_since(const struct state *state, uint64_t version)

@@ -34,7 +34,8 @@ struct removal {
 
 struct state {
     struct node *nodes;
-    struct job *jobs;
+    struct job *jobs; /* in the order of arrival */
+    struct hashtab job_ids, job_tokens;
     struct job *in_state[JOB_ENDED + 1]; /* as last shown; follow `state_next` */
     struct job_names names;
     struct job_alias *submissions;
@@ -46,9 +47,9 @@ struct state {
     struct event *events; /* a ring; see state_event() */
     uint64_t last_event_number;
 
-    uint64_t version;       /* rises with every change */
-    struct entity *changed; /* all nodes and jobs, the one changed last at the end */
-    struct entity *unsaved;
+    uint64_t version;         /* rises with every change */
+    struct entity *changed;   /* all nodes and jobs, the one changed last at the end */
+    struct entity *unsaved;   /* none before this one is; or NULL */
     struct removal *removals; /* a ring */
     uint64_t removal_count;
 };
@@ -59,7 +60,10 @@ void state_free(struct state *state);
 struct node *state_node(const struct state *state, const char *id);
 struct node *state_head(const struct state *state); /* or NULL */
 struct job *state_job(const struct state *state, const char *id);
-struct job *state_newest_job(const struct state *state); /* or NULL; follow `hh.prev` */
+struct job *state_job_with_token(const struct state *state, const char *token); /* accepts NULL */
+/* From the newest job back. Each gives NULL where there is no such job. */
+struct job *state_newest_job(const struct state *state);
+struct job *state_job_before(const struct job *job);
 struct job *state_submission(const struct state *state, const char *submission_id); /* the newest */
 
 void state_add_node(struct state *state, struct node *node);

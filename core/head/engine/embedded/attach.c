@@ -40,7 +40,7 @@ static struct job *add_job(struct core *core, const json_t *body, struct error *
 {
     struct job_spec spec = {0};
     if (core_check_store(core, error) < 0 || job_spec_from_json(&spec, body, error) < 0 ||
-        (spec.snapshot && transfers_check_tree(core, spec.snapshot, error) < 0)) {
+        (spec.options->snapshot && transfers_check_tree(core, spec.options->snapshot, error) < 0)) {
         job_spec_free(&spec);
         return NULL;
     }
@@ -89,7 +89,7 @@ static void serve_driver(void *data, struct request *request)
         session->caller = caller_new(scope, !job_context_grant(drivers, &context));
         session->job = job;
         if (job)
-            job->engine = session;
+            job_progress(job)->engine = session;
         if (program)
             keep_program(session, state_job(&core->state, scope->job), program);
     } else {
@@ -123,9 +123,9 @@ static void end_job(struct core *core, struct job *job, int exit_code, const cha
 {
     struct why why = {0};
     enum job_state state = exit_code ? JOB_FAILED : JOB_SUCCEEDED;
-    if (job->cancel.by) {
+    if (job->progress->cancel.by) {
         state = JOB_CANCELLED;
-        why_set(&why, "cancelled", "cancelled by %s", job->cancel.by);
+        why_set(&why, "cancelled", "cancelled by %s", job->progress->cancel.by);
     } else if (reason) {
         why_set(&why, "signal", "its driver is gone (%s)", reason);
     } else {
@@ -170,10 +170,10 @@ void attach_leave(struct session *session, const char *reason)
 int drivers_job_stop(struct engine *engine, struct job *job, int64_t grace_ms, struct error *error)
 {
     struct drivers *drivers = drivers_of(engine);
-    struct session *session = job->engine;
+    struct session *session = job->progress->engine;
     if (!session)
         return error_set(error, "job %s has no driver, and is about to end", job->id);
-    char *reason = xasprintf("job %s was cancelled by %s", job->id, job->cancel.by);
+    char *reason = xasprintf("job %s was cancelled by %s", job->id, job->progress->cancel.by);
     drivers_enter(drivers);
     worker_pool_of(drivers, session->caller->scope)->grace_ms = grace_ms;
     attach_leave(session, reason);
@@ -183,7 +183,7 @@ int drivers_job_stop(struct engine *engine, struct job *job, int64_t grace_ms, s
 
 void attach_end_orphans(struct drivers *drivers)
 {
-    for (struct job *job = drivers->core->state.jobs; job; job = job->hh.next)
-        if (job->kind == JOB_DRIVER && !job_has_ended(job) && !job->engine)
+    for (struct job *job = drivers->core->state.jobs; job; job = job->next)
+        if (job->kind == JOB_DRIVER && !job_has_ended(job) && !job->progress->engine)
             end_job(drivers->core, job, -1, "the core restarted, and its tasks were lost");
 }

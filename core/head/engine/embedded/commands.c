@@ -36,10 +36,10 @@ static struct task_spec *make_task_spec(const struct job_spec *job_spec)
     buf_truncate(&name, PACKET_MAX_NAME);
     struct task_spec *spec = task_spec_new(buf_text(&name), NULL);
     buf_free(&name);
-    spec->resources = *job_spec->resources;
+    spec->resources = resources_copy(job_spec->resources);
     if (!resources_has(&spec->resources, "CPU"))
         resources_set(&spec->resources, "CPU", RESOURCE_UNIT);
-    spec->retries = job_spec->retries;
+    spec->retries = job_spec->options->retries;
     spec->retries_failures = true;
     return spec;
 }
@@ -49,8 +49,8 @@ static uint64_t submit(struct drivers *drivers, struct caller *parent,
 {
     struct worker_pool *pool = worker_pool_of(drivers, parent->scope);
     struct buf payload = {0};
-    json_t *command =
-        json_pack("[oo]", json_from_strv(&job_spec->command), json_from_strv(&job_spec->env));
+    json_t *command = json_pack("[oo]", json_from_strv(&job_spec->command),
+                                json_from_strv(&job_spec->options->env));
     json_write(&payload, command);
     if (!pool->last_command)
         pool->last_command = drivers_count(drivers, &drivers->submitters) << GRAPH_ID_BITS;

@@ -31,8 +31,9 @@ static int admit(struct engine *engine, const struct job_spec *spec, json_t *war
 {
     if (runners_check_spec(spec, error) < 0)
         return -1;
-    return spec->snapshot ? transfers_check_tree(embedded_of(engine)->core, spec->snapshot, error)
-                          : 0;
+    return spec->options->snapshot
+               ? transfers_check_tree(embedded_of(engine)->core, spec->options->snapshot, error)
+               : 0;
 }
 
 static void node_ready(struct engine *engine, struct node *node)
@@ -83,8 +84,8 @@ static void run_start(struct engine *engine, struct run *run)
                              .memory = resources_get(job->resources, "memory"),
                              .log_part = log_part_of_run(run),
                              .first = run->first,
-                             .count = job->array.count ? run->count : 0,
-                             .has_terminal = job->is_interactive,
+                             .count = job->options->array.count ? run->count : 0,
+                             .has_terminal = job->options->is_interactive,
                              .sent_ms = run->is_adopted ? run->started_ms : 0};
     run->engine =
         unit_start(embedded_of(engine)->runners, run->job, run->node, &spec, &handlers, run);

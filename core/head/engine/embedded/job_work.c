@@ -63,7 +63,7 @@ void drivers_job_work(struct engine *engine, const struct job *job, struct job_w
 {
     struct survey survey = {drivers_of(engine), work};
     const struct scope *scope = job->owner ? scope_find(job->owner) : NULL;
-    task_record_fill_work(job->tasks, work);
+    task_record_fill_work(job->progress->tasks, work);
     if (!scope)
         return;
     for (const struct assignment *each = scope->assignments; each; each = each->next) {

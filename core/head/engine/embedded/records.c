@@ -36,7 +36,7 @@ static struct job *change(struct drivers *drivers, const char *id)
         timer_within(drivers->saving, SAVE_GAP_MS);
     }
     if (job)
-        task_record_at(&job->tasks);
+        task_record_at(&job_progress(job)->tasks);
     return job;
 }
 
@@ -58,7 +58,7 @@ void records_add_task(void *drivers, const struct task *task)
 {
     struct job *job = change(drivers, task->parent->scope->job);
     if (job)
-        task_record_function(job->tasks, function_of(task))->unfinished++;
+        task_record_function(job->progress->tasks, function_of(task))->unfinished++;
 }
 
 static void add_failure(struct job *job, const struct task *task, const struct result *result)
@@ -69,7 +69,7 @@ static void add_failure(struct job *job, const struct task *task, const struct r
     snprintf(actor.text, sizeof actor.text, "a%" PRIu64,
              task->actor ? task->actor->resident.id : 0);
     char *text = mask(job, result->text), *line = xstrndup(text, strcspn(text, "\n"));
-    task_record_add_failure(job->tasks,
+    task_record_add_failure(job->progress->tasks,
                             &(struct incident){
                                 .id = id.text,
                                 .name = function_of(task),
@@ -102,7 +102,7 @@ void records_end_task(struct drivers *drivers, const struct task *task, const st
     struct job *job = change(drivers, task->parent->scope->job);
     if (!job)
         return;
-    struct task_record *record = job->tasks;
+    struct task_record *record = job->progress->tasks;
     struct task_counts *counts = task_record_function(record, function_of(task));
     counts->unfinished -= counts->unfinished > 0;
     record->retried += task->attempt > 1 ? task->attempt - 1 : 0;
@@ -131,8 +131,8 @@ void records_note_actor(struct drivers *drivers, const struct actor *actor)
     struct label id;
     snprintf(id.text, sizeof id.text, "a%" PRIu64, resident->id);
     char *error = mask(job, is_dead && !has_crashed ? resident->end.text : actor->crash);
-    job->tasks->crashed_actors += has_crashed;
-    task_record_add_actor(job->tasks,
+    job->progress->tasks->crashed_actors += has_crashed;
+    task_record_add_actor(job->progress->tasks,
                           &(struct incident){
                               .id = id.text,
                               .name = actor->spec->name,
@@ -153,10 +153,11 @@ void records_open(struct drivers *drivers)
 {
     drivers->unsaved = json_object();
     drivers->saving = timer_new(drivers->core->loop, save, drivers);
-    for (struct job *job = drivers->core->state.jobs; job; job = job->hh.next) {
-        for (size_t i = 0; job->tasks && i < job->tasks->function_count; i++) {
-            job->tasks->functions[i].cancelled += job->tasks->functions[i].unfinished;
-            job->tasks->functions[i].unfinished = 0;
+    for (struct job *job = drivers->core->state.jobs; job; job = job->next) {
+        for (size_t i = 0; job->progress->tasks && i < job->progress->tasks->function_count; i++) {
+            job->progress->tasks->functions[i].cancelled +=
+                job->progress->tasks->functions[i].unfinished;
+            job->progress->tasks->functions[i].unfinished = 0;
         }
     }
 }

@@ -39,7 +39,7 @@ static struct runner_set *runner_set_of(const struct runners *runners, const str
 
 int runners_check_spec(const struct job_spec *spec, struct error *error)
 {
-    char *keys = runtime_env_name_keys(spec->runtime_env);
+    char *keys = runtime_env_name_keys(spec->options->runtime_env);
     if (!keys)
         return 0;
     error_format(error, ERROR_USAGE,
@@ -60,10 +60,10 @@ static struct runner_set *runner_set_new(struct runners *runners, struct job *jo
                                .welcome = agents_welcome(runners->core)};
     json_set_text(set->welcome, "job", job->id);
     json_set_text(set->welcome, "user", job->spec.user);
-    json_set(set->welcome, "local_files", json_incref(job->spec.local_files));
-    json_set(set->welcome, "env", json_from_strv(&job->spec.env));
+    json_set(set->welcome, "local_files", json_incref(job->spec.options->local_files));
+    json_set(set->welcome, "env", json_from_strv(&job->spec.options->env));
     json_set(set->welcome, "env_vars",
-             json_incref(json_object_get(job->spec.runtime_env, "env_vars")));
+             json_incref(json_object_get(job->spec.options->runtime_env, "env_vars")));
     struct error error;
     if (runners_check_spec(&job->spec, &error) < 0) /* it was queued under the other engine */
         json_set_text(set->welcome, "refusal", error.text);

@@ -179,7 +179,7 @@ void session_free(struct session *session)
     if (session->worker)
         session->worker->session = NULL;
     if (session->job)
-        session->job->engine = NULL;
+        job_progress(session->job)->engine = NULL;
     if (session->caller)
         caller_free(session->caller, "its driver ended");
     for (size_t i = 0; i < PACKET_TASK_SPECS; i++)

@@ -48,7 +48,8 @@ bool unit_find_owner(const struct unit *unit, int64_t element, struct engine_own
 {
     struct job *job = unit->runner->set->job;
     struct run *run = unit->is_run ? queue_find_run(unit_core(unit)->queue, unit->id) : NULL;
-    bool has_element = run && job->spec.array.count && element >= 0 && element < unit->count;
+    bool has_element =
+        run && job->spec.options->array.count && element >= 0 && element < unit->count;
     *owner = (struct engine_owner){.job = job,
                                    .run = run,
                                    .is_task = !unit->is_run,
@@ -93,17 +94,17 @@ static json_t *make_start_message(struct runners *runners, const struct job *job
         "{sssosssIsosbsb}", "id", spec->id ? spec->id : id, "argv", json_from_strv(spec->argv),
         "gpus", gpus, "memory", (json_int_t)spec->memory, "program_tree",
         json_text(spec->program_tree), "captures_output", spec->captures_output, "checks_folder",
-        spec->run && job->spec.snapshot && !job->spec.array.count);
+        spec->run && job->spec.options->snapshot && !job->spec.options->array.count);
     if (spec->has_terminal)
         json_set_bool(start_message, "terminal", true);
     if (spec->env)
         json_set(start_message, "env", json_from_strv(spec->env));
     if (spec->count)
-        json_set(start_message, "array",
-                 json_pack("{sIsIsI}", "first", (json_int_t)job_array_index(job, spec->first),
-                           "step",
-                           (json_int_t)indices_range_at(&job->spec.array, spec->first)->step,
-                           "count", (json_int_t)spec->count));
+        json_set(
+            start_message, "array",
+            json_pack("{sIsIsI}", "first", (json_int_t)job_array_index(job, spec->first), "step",
+                      (json_int_t)indices_range_at(&job->spec.options->array, spec->first)->step,
+                      "count", (json_int_t)spec->count));
     return start_message;
 }
 
@@ -123,7 +124,7 @@ static void on_prepared(void *data, const struct error *error)
 /* A task finds what earlier attempts left, as the job's own command does. */
 static void enter_folder(struct unit *unit, struct job *job, struct node *node)
 {
-    int attempt = job->spec.array.count ? 1 : job->attempt;
+    int attempt = job->spec.options->array.count ? 1 : job->attempt;
     unit->is_in_folder = true;
     results_enter(unit_core(unit)->results, job, node);
     if (results_need_preparing(job, node, attempt))

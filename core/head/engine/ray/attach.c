@@ -172,8 +172,8 @@ static void follow_kubernetes(struct greeting *greeting)
 
 static bool has_work(const struct ray *ray)
 {
-    for (const struct job *job = ray->core->state.jobs; job; job = job->hh.next)
-        if (!job_has_ended(job) && (job->kind == JOB_SUBMITTED || job->cancel.by))
+    for (const struct job *job = ray->core->state.jobs; job; job = job->next)
+        if (!job_has_ended(job) && (job->kind == JOB_SUBMITTED || job->progress->cancel.by))
             return true;
     return false;
 }

@@ -81,7 +81,7 @@ bool ray_take_delete(struct engine *engine, struct job *job, struct request *req
                       job->id);
         return true;
     }
-    spend_id(ray, job->spec.submission_id);
+    spend_id(ray, job->spec.options->submission_id);
     struct strv submissions = {0};
     ray_job_submissions(ray, job, &submissions);
     if (!submissions.count)

@@ -32,10 +32,10 @@ struct ray_directory_question {
 
 static void add_start(struct buf *line, const struct job_spec *spec)
 {
-    if (!spec->cwd)
+    if (!spec->options->cwd)
         return;
     buf_add_text(line, "cd ");
-    ray_add_word(line, spec->cwd);
+    ray_add_word(line, spec->options->cwd);
     buf_add_text(line, " 2>/dev/null || cd; ");
 }
 
@@ -50,11 +50,11 @@ static void add_chdir(struct buf *line, const char *path)
 
 static void add_checks(struct buf *line, const struct job_spec *spec)
 {
-    const json_t *files = json_object_get(spec->local_files, "files");
+    const json_t *files = json_object_get(spec->options->local_files, "files");
     buf_add_text(line, CHECK "is_shared=; set -- $(ls -di .); [ \"$1 $PWD\" != ");
-    ray_add_word(line, json_get_text(spec->local_files, "inode", ""));
+    ray_add_word(line, json_get_text(spec->options->local_files, "inode", ""));
     buf_add_text(line, "' '");
-    ray_add_word(line, spec->cwd ? spec->cwd : "");
+    ray_add_word(line, spec->options->cwd ? spec->options->cwd : "");
     buf_add_text(line, " ] || is_shared=1; ");
     for (size_t i = 0; i < json_array_size(files); i++) {
         const json_t *file = json_array_get(files, i);
@@ -70,13 +70,13 @@ static void add_checks(struct buf *line, const struct job_spec *spec)
 
 void ray_directory_add_lines(struct buf *line, const struct job_spec *spec, bool is_attached)
 {
-    if (spec->chdir || spec->local_files)
+    if (spec->options->chdir || spec->options->local_files)
         buf_add_text(line, REFUSE);
     if (!is_attached)
         add_start(line, spec);
-    if (spec->chdir)
-        add_chdir(line, spec->chdir);
-    if (spec->local_files)
+    if (spec->options->chdir)
+        add_chdir(line, spec->options->chdir);
+    if (spec->options->local_files)
         add_checks(line, spec);
 }
 
@@ -100,12 +100,12 @@ struct ray_directory_question *ray_directory_ask(struct core *core, struct run *
 {
     static const struct helper_handlers handlers = {.on_output = on_output, .on_done = on_done};
     const struct job_spec *spec = &run->job->spec;
-    if (spec->snapshot || job_spec_runs_in_archive(spec) || !agent_is_connected(run->node) ||
-        json_object_get(job_directories(run->job), run->node->id))
+    if (spec->options->snapshot || job_spec_runs_in_archive(spec) ||
+        !agent_is_connected(run->node) || json_object_get(job_directories(run->job), run->node->id))
         return NULL;
     struct buf line = {0};
-    ray_directory_add_lines(&line, &(struct job_spec){.cwd = spec->cwd, .chdir = spec->chdir},
-                            false);
+    const struct job_options place = {.cwd = spec->options->cwd, .chdir = spec->options->chdir};
+    ray_directory_add_lines(&line, &(struct job_spec){.options = &place}, false);
     buf_add_text(&line, "printf %s \"$PWD\"");
     struct ray_directory_question *question = xcalloc(1, sizeof *question);
     question->run = run;

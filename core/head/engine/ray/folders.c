@@ -84,7 +84,7 @@ static struct folder_use *folder_use_of(struct ray *ray, struct job *job)
 
 void ray_folders_enter_all(struct ray *ray, struct job *job)
 {
-    if (job->spec.snapshot && !ray->is_attached)
+    if (job->spec.options->snapshot && !ray->is_attached)
         folder_use_of(ray, job);
 }
 
@@ -157,10 +157,10 @@ static void serve_enter(void *data, struct request *request)
         return;
     const struct run *run =
         queue_find_run(ray->core->queue, json_get_text(request->body, "run", ""));
-    int attempt = run ? run->attempt : job->spec.array.count ? 1 : job->attempt;
-    if (run && job->spec.snapshot)
+    int attempt = run ? run->attempt : job->spec.options->array.count ? 1 : job->attempt;
+    if (run && job->spec.options->snapshot)
         note_folder(ray->core, job, json_object_get(request->body, "folder"));
-    if (!run && job->runs && job->spec.snapshot)
+    if (!run && job->runs && job->spec.options->snapshot)
         enter(ray, folder_use_of(ray, job), node);
     if (!job->runs || !results_need_preparing(job, node, attempt)) {
         request_reply(request, NULL);

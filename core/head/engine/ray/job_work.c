@@ -94,7 +94,8 @@ static void fill_waiting(const struct ray *ray, const struct job *job, struct jo
     struct waiting waiting = {.ray = ray};
     find_waiting(&waiting, job);
     bool is_hopeless = why_is(&waiting.why, "infeasible");
-    bool moves_on = job->tasks && job->tasks->progress_ms == job->tasks->counted_ms;
+    bool moves_on = job->progress->tasks &&
+                    job->progress->tasks->progress_ms == job->progress->tasks->counted_ms;
     if (waiting.who && (is_hopeless || !moves_on)) {
         struct buf text = {0};
         buf_printf(&text, "%s %s", waiting.who, waiting.why.text);
@@ -112,7 +113,7 @@ static void fill_waiting(const struct ray *ray, const struct job *job, struct jo
 void ray_job_work(struct engine *engine, const struct job *job, struct job_work *work)
 {
     const struct ray *ray = ray_of(engine);
-    task_record_fill_work(job->tasks, work);
+    task_record_fill_work(job->progress->tasks, work);
     if (job_has_ended(job))
         return;
     work->is_unknown = !ray_knows_holders(ray);

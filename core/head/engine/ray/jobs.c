@@ -110,12 +110,12 @@ static void describe_end(const struct job *job, const struct ray_job *row, enum 
 {
     struct ray_ending ending = ray_job_ending(row, &job->spec);
     *exit_code = ending.exit_code;
-    *state = job->cancel.by || row->status == RAY_STOPPED ? JOB_CANCELLED
+    *state = job->progress->cancel.by || row->status == RAY_STOPPED ? JOB_CANCELLED
              : !*row->submission ? JOB_ENDED /* Ray says SUCCEEDED of every bare driver */
              : row->status == RAY_SUCCEEDED ? JOB_SUCCEEDED
                                             : JOB_FAILED;
-    if (job->cancel.by)
-        why_set(why, "cancelled", "cancelled by %s", job->cancel.by);
+    if (job->progress->cancel.by)
+        why_set(why, "cancelled", "cancelled by %s", job->progress->cancel.by);
     else if (*state == JOB_CANCELLED)
         why_set(why, "cancelled", "cancelled through Ray's Jobs API");
     else
@@ -230,33 +230,35 @@ static char *choose_name(const struct ray_job *row)
     return start < end ? xstrndup(start, (size_t)(end - start)) : xstrdup("driver");
 }
 
-static void keep_labels(struct job *job, const struct ray_job *row)
+static void keep_labels(struct job_options *options, const struct ray_job *row)
 {
     const char *key;
     json_t *value;
     if (*row->submission && strlen(row->submission) <= JOB_MAX_LABEL_BYTES)
-        job->spec.submission_id = xstrdup(row->submission);
+        options->submission_id = xstrdup(row->submission);
     json_object_foreach (row->metadata, key, value) {
         if (!json_is_string(value) || json_string_length(value) > MAX_METADATA_BYTES)
             continue;
-        job->spec.metadata = job->spec.metadata ? job->spec.metadata : json_object();
-        json_set_text(job->spec.metadata, key, json_string_value(value));
+        options->metadata = options->metadata ? options->metadata : json_object();
+        json_set_text(options->metadata, key, json_string_value(value));
     }
 }
 
 static struct job *add_job(struct ray *ray, const struct ray_job *row, const char *key)
 {
-    struct job_spec spec = {.name = choose_name(row)};
+    char *id = choose_id(ray, row);
+    struct job_spec spec = {.name = !id && *row->submission ? xstrdup(row->submission)
+                                                            : choose_name(row)};
     spec.user = xstrdup(json_get_text(row->metadata, RAY_META_USER, "-"));
     strv_add(&spec.command, "sh");
     strv_add(&spec.command, "-c");
     strv_add(&spec.command, row->entrypoint);
+    keep_labels(job_spec_options(&spec), row);
     struct job *job = job_new(*row->submission ? JOB_FOREIGN : JOB_DRIVER, &spec,
                               row->started_ms ? row->started_ms : clock_now_ms());
-    job->id = choose_id(ray, row);
-    keep_labels(job, row);
-    if (!job->id && *row->submission)
-        xstrset(&job->spec.name, row->submission);
+    if (id)
+        job_set_id(job, id);
+    free(id);
     json_set_text(job_notes(job), "ray_key", key);
     if (row->status > RAY_RUNNING) {
         describe_end(job, row, &job->state, &job->exit_code, &job->why);
@@ -296,9 +298,9 @@ static void follow_state(struct ray *ray, struct job *job, const struct ray_job 
         why_clear(&job->why);
         state_save(state, &job->entity);
     }
-    const struct node *node = job->nodes.count ? NULL : ray_driver_node(ray, row);
+    const struct node *node = job->progress->nodes.count ? NULL : ray_driver_node(ray, row);
     if (node) {
-        strv_add(&job->nodes, node->id);
+        strv_add(&job_progress(job)->nodes, node->id);
         job_note_node(job, node->id, node->name);
         state_save(state, &job->entity);
     }
@@ -310,8 +312,8 @@ static void follow(struct ray *ray, struct job *job, const struct ray_job *row, 
 {
     follow_state(ray, job, row);
     struct watched_job *watched = watch(ray, key, job);
-    if (job->cancel.by && !watched->stopper)
-        watched->stopper = stopper_new(ray, NULL, job->cancel.grace_ms);
+    if (job->progress->cancel.by && !watched->stopper)
+        watched->stopper = stopper_new(ray, NULL, job->progress->cancel.grace_ms);
     bool has_ended =
         watched->stopper ? stopper_step(watched->stopper, row) : row->status > RAY_RUNNING;
     task_watch_follow(&watched->tasks, ray, job, row);
@@ -466,7 +468,7 @@ void ray_jobs_visit_drivers(const struct ray *ray, const struct node *node,
 {
     for (const struct watched_job *watched = ray->watched; watched; watched = watched->next) {
         const struct job *job = watched->job;
-        if (!job || job_has_ended(job) || !strv_has(&job->nodes, node->id))
+        if (!job || job_has_ended(job) || !strv_has(&job->progress->nodes, node->id))
             continue;
         char *text = xasprintf("the driver of %s", queue_job_title(job));
         visit(data, &(struct engine_holder){.code = "work", .text = text});
@@ -478,7 +480,7 @@ bool ray_jobs_have_bare_driver(const struct ray *ray, const struct node *node)
 {
     for (const struct watched_job *watched = ray->watched; watched; watched = watched->next)
         if (watched->job && watched->job->kind == JOB_DRIVER &&
-            strv_has(&watched->job->nodes, node->id))
+            strv_has(&watched->job->progress->nodes, node->id))
             return true;
     return false;
 }
@@ -494,7 +496,7 @@ void ray_jobs_open(struct ray *ray)
 {
     ray->listed = json_object();
     ray->by_ray_id = json_object();
-    for (const struct job *job = ray->core->state.jobs; job; job = job->hh.next)
+    for (const struct job *job = ray->core->state.jobs; job; job = job->next)
         if (job_key(job))
             json_set_text(ray->listed, job_key(job), job->id);
 }

@@ -179,7 +179,7 @@ static void start_over(struct log_copy *copy)
     buf_free(&copy->failure);
     ray_output_free(&copy->output);
     ray_output_init(&copy->output, copy->submission, copy->entrypoint);
-    runtime_env_uri_secrets(copy->job->spec.runtime_env, &copy->output.secrets);
+    runtime_env_uri_secrets(copy->job->spec.options->runtime_env, &copy->output.secrets);
     copy->offset = 0;
     copy->is_refused = copy->is_syncing = false;
 }

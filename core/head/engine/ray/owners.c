@@ -30,7 +30,7 @@ bool ray_find_owner(struct engine *engine, struct node *node, const json_t *desc
     if (owner->run) {
         owner->job = owner->run->job;
         owner->is_task = !submission; /* a driver that has left its command's family */
-        owner->element = owner->job->spec.array.count ? owner->run->first : -1;
+        owner->element = owner->job->spec.options->array.count ? owner->run->first : -1;
         owner->devices = submission ? owner->run->gpus : 0;
     }
     return owner->job != NULL;

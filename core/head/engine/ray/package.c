@@ -39,7 +39,7 @@ struct zipping {
 char *package_name(const struct core *core, const struct job *job)
 {
     return xasprintf("_ray_pkg_raytop%.8s%" PRIu64 "x%.16s.zip", core->cluster_id, job->number,
-                     job->spec.snapshot);
+                     job->spec.options->snapshot);
 }
 
 static void package_free(struct package *package)
@@ -184,7 +184,8 @@ static void join(struct ray *ray, struct package_wait *wait, char *name, const j
             .ray = ray,
             .job = source ? NULL : wait->job,
             .path = xstrdup(path.data),
-            .tree = xstrdup(source ? json_get_text(source, "tree", "") : wait->job->spec.snapshot),
+            .tree = xstrdup(source ? json_get_text(source, "tree", "")
+                                   : wait->job->spec.options->snapshot),
             .source = xstrdup(json_get_text(source, "name", "")),
         };
         package->call =
@@ -200,7 +201,7 @@ static void join(struct ray *ray, struct package_wait *wait, char *name, const j
 
 static void send_next(struct ray *ray, struct package_wait *wait)
 {
-    json_t *sources = runtime_env_packages(wait->job->spec.runtime_env);
+    json_t *sources = runtime_env_packages(wait->job->spec.options->runtime_env);
     const json_t *source = json_array_get(sources, wait->next_source++);
     if (source)
         join(ray, wait, ray_package_name(source), source);
@@ -213,7 +214,7 @@ void package_need(struct ray *ray, struct job *job, struct package_wait *wait,
                   void (*done)(void *data, const struct error *error), void *data)
 {
     *wait = (struct package_wait){.job = job, .done = done, .data = data};
-    if (job->spec.snapshot)
+    if (job->spec.options->snapshot)
         join(ray, wait, package_name(ray->core, job), NULL);
     else
         send_next(ray, wait);

@@ -20,8 +20,8 @@ enum { TICK_MS = 500, STORES_PERIOD_MS = 15000 }; /* the dashboard reads them no
 
 static int check_variables(const struct job_spec *spec, struct error *error)
 {
-    for (size_t i = 0; i < spec->env.count; i++) {
-        const char *entry = spec->env.items[i];
+    for (size_t i = 0; i < spec->options->env.count; i++) {
+        const char *entry = spec->options->env.items[i];
         uint32_t code;
         for (size_t at = 0, length = strlen(entry), step; at < length; at += step)
             if (!(step = text_decode_utf8(entry + at, length - at, &code)))
@@ -39,28 +39,30 @@ static int admit(struct engine *engine, const struct job_spec *spec, json_t *war
     int64_t gpus = resources_get(spec->resources, "GPU");
     const struct kube *kube = ray_of(engine)->kube;
     if (kube_check_right(kube, KUBE_CREATE, "submitting a job", error) < 0 ||
-        (spec->snapshot && kube_check_right(kube, KUBE_UPDATE, "sending a directory", error) < 0))
+        (spec->options->snapshot &&
+         kube_check_right(kube, KUBE_UPDATE, "sending a directory", error) < 0))
         return -1;
-    if (ray_of(engine)->is_attached && (spec->outputs.count || spec->sync_every_ms > 0))
+    if (ray_of(engine)->is_attached &&
+        (spec->options->outputs.count || spec->options->sync_every_ms > 0))
         return error_usage(error,
                            "--output and --sync-every are unavailable with --address: " NO_AGENTS);
-    if (ray_of(engine)->is_attached && spec->snapshot)
+    if (ray_of(engine)->is_attached && spec->options->snapshot)
         json_array_append_new(
             warnings, json_string("what the job writes in its directory is not kept: " NO_AGENTS));
     if (job_spec_runs_in_archive(spec))
         json_array_append_new(warnings,
                               json_string("what the job writes in its directory is not kept, "
                                           "since its working_dir is an archive"));
-    if (spec->is_interactive && ray_of(engine)->is_attached)
+    if (spec->options->is_interactive && ray_of(engine)->is_attached)
         return error_usage(error, "--pty is unavailable with --address: " NO_AGENTS);
-    if (spec->is_interactive && ray_has_image(spec))
+    if (spec->options->is_interactive && ray_has_image(spec))
         return error_usage(error, "--pty is unavailable with image_uri or container, since raytop "
                                   "is not in that image; the cluster file's docker section works");
-    if (ray_has_image(spec) && spec->snapshot)
+    if (ray_has_image(spec) && spec->options->snapshot)
         return error_usage(error, "Ray sends no directory or script to a job with image_uri or "
                                   "container; put the code in the image");
-    if (spec->gang && resources_empty(spec->resources) && !spec->label_selector && !spec->node &&
-        !spec->is_spread)
+    if (spec->gang && resources_empty(spec->resources) && !spec->options->label_selector &&
+        !spec->options->node && !spec->options->is_spread)
         return error_usage(error, "--gang needs resources on the Ray engine, such as --gpus 1: Ray "
                                   "runs a job that reserves nothing on the head");
     if (resources_has(spec->resources, "object_store_memory"))

@@ -114,7 +114,7 @@ static void make_entering(const struct run *run, const struct core *core, struct
     const char *program = agent_fact(run->node, "program");
     const char *const all[] = {program,  "enter",       "--cluster", core->name,
                                "--node", run->node->id, "--id",      run->job->id};
-    if (!program || !run->job->spec.snapshot)
+    if (!program || !run->job->spec.options->snapshot)
         return;
     strv_add(words, "env");
     strv_addf(words, "RAYTOP_RUN_ID=%s", run->id);
@@ -124,7 +124,7 @@ static void make_entering(const struct run *run, const struct core *core, struct
 
 static void make_terminal(const struct run *run, struct strv *words)
 {
-    if (!run->job->spec.is_interactive)
+    if (!run->job->spec.options->is_interactive)
         return;
     strv_add(words, agent_fact(run->node, "program"));
     strv_add(words, "terminal");
@@ -153,14 +153,14 @@ static json_t *make_body(const struct ray_run *self)
     const struct run *run = self->run;
     struct core *core = self->ray->core;
     const struct ray_node *node = ray_node_row(self->ray, ray_node_id(run->node));
-    char *package = run->job->spec.snapshot ? package_name(core, run->job) : NULL;
+    char *package = run->job->spec.options->snapshot ? package_name(core, run->job) : NULL;
     struct strv env = {0};
     run_environment(run, &env);
     if (agent_fact(run->node, "socket")) {
         strv_set_env(&env, "RAYTOP_CLUSTER", core->name);
         strv_set_env(&env, "RAYTOP_SOCKET", agent_fact(run->node, "socket"));
     }
-    if (run->job->spec.array.count > 0)
+    if (run->job->spec.options->array.count > 0)
         strv_addf(&env, "RAYTOP_ARRAY_INDEX=%" PRId64, job_array_index(run->job, run->first));
 
     const char *gpu_claimer = offer_gpus(core, run, &env);
@@ -169,7 +169,7 @@ static json_t *make_body(const struct ray_run *self)
     make_entering(run, core, &entering);
     char *share =
         run->node->machine.granted ? xasprintf(RAY_SHARE_PREFIX "%s", run->node->id) : NULL;
-    bool resumes = run->attempt > 1 && !run->job->spec.array.count;
+    bool resumes = run->attempt > 1 && !run->job->spec.options->array.count;
     json_t *body = ray_submission_body(&(struct ray_submission){
         .id = self->submission,
         .cluster_id = core->cluster_id,
@@ -246,7 +246,8 @@ static void on_absent(struct ray_run *self)
     } else if (!self->ray->is_attached && !self->run->node->is_external &&
                !agent_fact(self->run->node, "program")) { /* it has yet to dial this core */
         timer_start(self->timer, MIN_POLL_MS);
-    } else if (self->run->job->spec.is_interactive && !agent_fact(self->run->node, "program")) {
+    } else if (self->run->job->spec.options->is_interactive &&
+               !agent_fact(self->run->node, "program")) {
         fail(self, "exit", "could not start: --pty needs a node that raytop launched, and not ",
              self->run->node->name);
     } else {
@@ -262,7 +263,7 @@ static bool holds_its_room(const struct ray_run *self)
     struct ray_usage usage;
     double pinned = 0;
     if (!node || !ray_report_node_usage(&self->ray->cache.report, node, &usage, &pinned))
-        return self->run->job->spec.runtime_env != NULL;
+        return self->run->job->spec.options->runtime_env != NULL;
     for (const struct run *run = self->run->node->runs; run; run = run->node_next)
         pinned -= job_chooses_node(run->job) ? RAY_PIN_AMOUNT : 0;
     return pinned > -RAY_PIN_AMOUNT / 2;
@@ -306,7 +307,8 @@ static void note_accepted(struct ray_run *self, const struct ray_job *row)
 static void explain(struct ray_run *self, bool is_setting_up)
 {
     struct why why = {0};
-    char *keys = is_setting_up ? runtime_env_name_keys(self->run->job->spec.runtime_env) : NULL;
+    char *keys =
+        is_setting_up ? runtime_env_name_keys(self->run->job->spec.options->runtime_env) : NULL;
     if (keys)
         why_set(&why, "runtime_env", "Ray is setting up its runtime environment (%s) on %s", keys,
                 self->run->node->name);
@@ -323,7 +325,7 @@ static char *own_submission(const struct ray *ray, const struct run *run)
 /* The user's id may be that of an earlier run, or of a job that someone has just given to Ray. */
 static bool is_another_s(const struct ray_run *self, const struct ray_job *row)
 {
-    return text_equal(self->submission, self->run->job->spec.submission_id) &&
+    return text_equal(self->submission, self->run->job->spec.options->submission_id) &&
            !(json_has_text(row->metadata, RAY_META_RUN, self->run->id) &&
              ray_job_is_ours(self->ray, row));
 }
@@ -403,9 +405,9 @@ void ray_run_start(struct engine *engine, struct run *run)
     self->ray = ray;
     self->run = run;
     const struct job_spec *spec = &run->job->spec;
-    bool is_named = spec->submission_id && run->attempt == 1 && !run->first && !run->rank &&
-                    !strv_has(&ray->spent_ids, spec->submission_id);
-    self->submission = is_named ? xstrdup(spec->submission_id) : own_submission(ray, run);
+    bool is_named = spec->options->submission_id && run->attempt == 1 && !run->first &&
+                    !run->rank && !strv_has(&ray->spent_ids, spec->options->submission_id);
+    self->submission = is_named ? xstrdup(spec->options->submission_id) : own_submission(ray, run);
     self->began_ms = clock_now_ms();
     self->is_in_doubt = run->is_adopted;
     self->may_exist = self->is_in_doubt || is_named;

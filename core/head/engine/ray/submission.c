@@ -33,8 +33,8 @@ void ray_add_word(struct buf *line, const char *word)
 
 bool ray_has_image(const struct job_spec *spec)
 {
-    return json_object_get(spec->runtime_env, "image_uri") ||
-           json_object_get(spec->runtime_env, "container");
+    return json_object_get(spec->options->runtime_env, "image_uri") ||
+           json_object_get(spec->options->runtime_env, "container");
 }
 
 /* Ray points a driver at whichever Ray started last on its host. This points it at the one that
@@ -54,7 +54,7 @@ static void let_program_choose(struct buf *line, const struct ray_submission *su
                      "export RAYTOP_FOLDER=\"$PWD\" PYTHONPATH=\"${PYTHONPATH:+$PYTHONPATH:}\"");
         ray_add_word(line, submission->node_folder);
         buf_add_text(line, "/" PYTHON_HOOK_FOLDER "; ");
-    } else if (submission->package || spec->runtime_env || spec->env.count) {
+    } else if (submission->package || spec->options->runtime_env || spec->options->env.count) {
         buf_add_text(line,
                      "export RAY_OVERRIDE_JOB_RUNTIME_ENV=${RAY_OVERRIDE_JOB_RUNTIME_ENV-1}; ");
     }
@@ -163,7 +163,7 @@ static json_t *to_uri(json_t *source)
 
 static json_t *runtime_env(const struct ray_submission *submission)
 {
-    const json_t *given = submission->job->spec.runtime_env;
+    const json_t *given = submission->job->spec.options->runtime_env;
     json_t *env = given ? json_deep_copy(given) : json_object();
     json_t *variables = json_child(env, "env_vars"), *modules = json_object_get(env, "py_modules");
     for (size_t i = 0; i < json_array_size(modules); i++)
@@ -220,7 +220,8 @@ static void reserve(json_t *body, const struct ray_submission *submission)
 json_t *ray_submission_body(const struct ray_submission *submission)
 {
     const struct job *job = submission->job;
-    json_t *metadata = job->spec.metadata ? json_copy(job->spec.metadata) : json_object();
+    json_t *metadata =
+        job->spec.options->metadata ? json_copy(job->spec.options->metadata) : json_object();
     json_set_text(metadata, RAY_META_RUN, submission->run ? submission->run : "");
     json_set_text(metadata, RAY_META_CLUSTER, submission->cluster_id);
     json_set_text(metadata, RAY_META_JOB, job->id);

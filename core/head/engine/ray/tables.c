@@ -144,8 +144,9 @@ static void serve_tasks(void *ray, struct request *request)
 static void explain_restarts(const struct ray *ray, json_t *row, const struct ray_actor *actor)
 {
     const struct job *job = ray_find_job(ray, actor->job);
-    const struct incident *known =
-        job && job->tasks ? incidents_find(&job->tasks->actors, actor->id) : NULL;
+    const struct incident *known = job && job->progress->tasks
+                                       ? incidents_find(&job->progress->tasks->actors, actor->id)
+                                       : NULL;
     struct incident incident = {.repeats = actor->restarts,
                                 .lives_on = true,
                                 .error = known ? known->error : "the cause is not known yet"};
@@ -187,8 +188,9 @@ json_t *ray_actor_row(const struct ray *ray, const struct ray_actor *actor)
 static bool is_listed(const struct ray *ray, const struct ray_actor *actor, const struct job *only)
 {
     const struct job *job = ray_find_job(ray, actor->job);
-    const struct incident *known =
-        job && job->tasks ? incidents_find(&job->tasks->actors, actor->id) : NULL;
+    const struct incident *known = job && job->progress->tasks
+                                       ? incidents_find(&job->progress->tasks->actors, actor->id)
+                                       : NULL;
     return !*actor->supervises && (!only || job == only) && (!known || known->lives_on);
 }
 

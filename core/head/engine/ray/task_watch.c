@@ -84,9 +84,10 @@ static void publish(struct ray *ray, struct job *job)
         task_record_free(sum);
         return;
     }
-    (says_the_same(job->tasks, sum) ? state_show : state_save)(&ray->core->state, &job->entity);
-    task_record_free(job->tasks);
-    job->tasks = sum;
+    (says_the_same(job->progress->tasks, sum) ? state_show : state_save)(&ray->core->state,
+                                                                         &job->entity);
+    task_record_free(job->progress->tasks);
+    job_progress(job)->tasks = sum;
     core_wake(ray->core);
 }
 
@@ -256,8 +257,9 @@ static struct task_watch *watch_new(struct ray *ray, struct job *job, const char
     struct task_watch *watch = xmalloc(sizeof *watch);
     *watch = (struct task_watch){.ray = ray, .job = job, .ray_id = xstrdup(ray_id)};
     watch->opened_ms = watch->rested_ms = clock_now_ms();
-    if (job->tasks) /* Ray can tell the rest again */
-        task_record_merge(&watch->store, &(struct task_record){.store = job->tasks->store});
+    if (job->progress->tasks) /* Ray can tell the rest again */
+        task_record_merge(&watch->store,
+                          &(struct task_record){.store = job->progress->tasks->store});
     DL_APPEND(ray->task_watches, watch);
     return watch;
 }
