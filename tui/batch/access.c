@@ -30,8 +30,7 @@ static json_t *change(struct invocation *invocation, const char *action, struct 
     json_t *answer = NULL;
     if (result == 0)
         answer = invocation_call(invocation, "ACCESS",
-                                 json_pack("{sososo}", action, json_text(buf_text(&key)), "user",
-                                           invocation_user(invocation), "owner",
+                                 json_pack("{soso}", action, json_text(buf_text(&key)), "owner",
                                            json_text(option_text(invocation, "user"))),
                                  error);
     buf_free(&key);

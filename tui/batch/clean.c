@@ -83,9 +83,7 @@ static int delete_jobs(struct invocation *invocation, const json_t *rows, struct
     for (size_t i = 0; i < json_array_size(rows); i++)
         json_array_append(ids, json_object_get(json_array_get(rows, i), "id"));
     json_t *answer = invocation_follow(
-        invocation, "CLEAN",
-        json_pack("{sosbso}", "jobs", ids, "delete", true, "user", invocation_user(invocation)),
-        NULL, NULL, error);
+        invocation, "CLEAN", json_pack("{sosb}", "jobs", ids, "delete", true), NULL, NULL, error);
     if (answer && invocation->json)
         print_json(rows);
     else if (answer && totals.jobs)

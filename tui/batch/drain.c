@@ -9,8 +9,8 @@ enum { LOOK_US = 250000 };
 
 static json_t *drain(struct invocation *invocation, const char *node, struct error *error)
 {
-    json_t *body = json_pack("{sososb}", "node", json_text(node), "user",
-                             invocation_user(invocation), "undo", option_given(invocation, "undo"));
+    json_t *body =
+        json_pack("{sosb}", "node", json_text(node), "undo", option_given(invocation, "undo"));
     json_set_text(body, "reason", option_text(invocation, "reason"));
     return invocation_call(invocation, "DRAIN", body, error);
 }

@@ -19,8 +19,7 @@ static int run(struct invocation *invocation, struct error *error)
     if (time && !text_parse_duration(time, &ms))
         return error_usage(error, "keep-awake takes a time such as 90s, 15m or 2h30m, not '%s'",
                            time);
-    json_t *body = json_pack("{sosb}", "user", invocation_user(invocation), "forget_stop",
-                             option_given(invocation, "forget-stop"));
+    json_t *body = json_pack("{sb}", "forget_stop", option_given(invocation, "forget-stop"));
     if (time)
         json_set_int(body, "ms", ms);
     return print_answer(invocation, invocation_call(invocation, "KEEP_AWAKE", body, error), print);

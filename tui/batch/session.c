@@ -74,9 +74,7 @@ static int ask(struct invocation *invocation, const char *verb, json_t *body, st
 static int ask_to_stop(struct invocation *invocation, bool only_checks, struct error *error)
 {
     if (!option_given(invocation, "stop") ||
-        ask(invocation, "STOP_WHEN_IDLE",
-            json_pack("{sosb}", "user", invocation_user(invocation), "check", only_checks),
-            error) == 0)
+        ask(invocation, "STOP_WHEN_IDLE", json_pack("{sb}", "check", only_checks), error) == 0)
         return 0;
     return error_is(error, ERROR_ASLEEP) || (invocation->has_woken && error->kind != ERROR_USAGE)
                ? -1

@@ -164,9 +164,7 @@ static void send_back_to_sleep(struct invocation *invocation)
     struct error error = {0};
     client_close(invocation->client); /* it may be in the middle of a request */
     invocation->client = NULL;
-    json_t *answer =
-        invocation_call(invocation, "STOP_WHEN_IDLE",
-                        json_pack("{so}", "user", invocation_user(invocation)), &error);
+    json_t *answer = invocation_call(invocation, "STOP_WHEN_IDLE", json_object(), &error);
     if (answer)
         print_note("%s was woken for this, and goes back to sleep as soon as it is idle", name);
     else if (!invocation_is_asleep(invocation, &error))

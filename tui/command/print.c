@@ -63,9 +63,8 @@ int print_endings(struct invocation *invocation, const char *verb, const char *k
     int status = 0;
     for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
         const char *word = invocation->args.items[i];
-        json_t *row = invocation_call(
-            invocation, verb,
-            json_pack("{soso}", key, json_text(word), "user", invocation_user(invocation)), error);
+        json_t *row =
+            invocation_call(invocation, verb, json_pack("{so}", key, json_text(word)), error);
         if (row)
             print_note("%s %s %s", key, json_get_text(row, "id", word),
                        json_get_text(json_object_get(row, "why"), "text", "is being ended"));
