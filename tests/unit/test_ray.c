@@ -148,6 +148,33 @@ static void a_list_that_ray_cut_short_says_so(void **state)
     ray_list_free(&list);
 }
 
+static void expect_groups_on(const struct ray_list *list, const char *node, const char *expected)
+{
+    struct buf ids = {0};
+    RAY_EACH_ON (ray_group, group, list, node)
+        buf_add_text(&ids, group->id);
+    assert_string_equal(buf_text(&ids), expected);
+    buf_free(&ids);
+}
+
+static void rows_are_found_by_their_node(void **state)
+{
+    struct ray_list list = read_list(
+        ray_read_groups,
+        LISTED("", "{`placement_group_id`: `a`, `bundles`: [{`node_id`: `x`}, {`node_id`: `x`}]},"
+                   "{`placement_group_id`: `b`, `state`: `REMOVED`, `bundles`: [{`node_id`: `x`}]},"
+                   "{`placement_group_id`: `c`, `bundles`: [{`node_id`: `y`}]},"
+                   "{`placement_group_id`: `d`, `bundles`: [{`node_id`: `y`}, {`node_id`: `x`}]}"));
+    json_t *more = json_pack("[{sss[{ss}]}]", "placement_group_id", "e", "bundles", "node_id", "x");
+    ray_list_add_groups(&list, more);
+    expect_groups_on(&list, "x", "ade");
+    expect_groups_on(&list, "y", "cd");
+    expect_groups_on(&list, "z", "");
+    expect_groups_on(&list, NULL, "");
+    json_decref(more);
+    ray_list_free(&list);
+}
+
 static void what_only_python_writes_is_read(void **state)
 {
     struct ray_list list =
@@ -402,6 +429,7 @@ int main(void)
         cmocka_unit_test(json_report_is_read_under_true_names),
         cmocka_unit_test(text_report_says_the_same),
         cmocka_unit_test(a_list_that_ray_cut_short_says_so),
+        cmocka_unit_test(rows_are_found_by_their_node),
         cmocka_unit_test(what_only_python_writes_is_read),
         cmocka_unit_test(rubbish_is_named),
         cmocka_unit_test(versions_compare_by_number),

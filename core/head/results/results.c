@@ -325,9 +325,15 @@ void results_restart_node(struct node *node)
 
 void results_jobs_on(const struct node *node, struct strv *jobs)
 {
-    for (const struct folder *folder = node->folders; folder; folder = folder->node_next)
-        if (folder_is_at_stake(folder) && !strv_has(jobs, folder->owner->job->id))
-            strv_add(jobs, folder->owner->job->id);
+    json_t *seen = json_object();
+    for (const struct folder *folder = node->folders; folder; folder = folder->node_next) {
+        const char *id = folder->owner->job->id;
+        if (folder_is_at_stake(folder) && !json_object_get(seen, id)) {
+            json_set_bool(seen, id, true);
+            strv_add(jobs, id);
+        }
+    }
+    json_decref(seen);
 }
 
 void results_each_holder(const struct node *node, results_holder_visitor *visit, void *data)

@@ -133,9 +133,7 @@ static void visit_work(const struct visit *visit)
     const struct ray_task *first = NULL;
     int64_t count = 0;
     bool has_one_job = true;
-    RAY_EACH (ray_task, task, ray_cache_list(&visit->ray->cache, FEED_RUNNING)) {
-        if (!text_equal(task->node, visit->ray_id))
-            continue;
+    RAY_EACH_ON (ray_task, task, ray_cache_list(&visit->ray->cache, FEED_RUNNING), visit->ray_id) {
         first = first ? first : task;
         has_one_job &= text_equal(task->job, first->job);
         count++;
@@ -168,8 +166,8 @@ static void visit_actors(const struct visit *visit)
 {
     size_t count = 0;
     int64_t quiet_since_ms = ray_traffic_quiet_since_ms(visit->node);
-    RAY_EACH (ray_actor, actor, ray_cache_list(&visit->ray->cache, FEED_ACTORS)) {
-        if (*actor->supervises || !text_equal(actor->node, visit->ray_id))
+    RAY_EACH_ON (ray_actor, actor, ray_cache_list(&visit->ray->cache, FEED_ACTORS), visit->ray_id) {
+        if (*actor->supervises)
             continue;
         if (quiet_since_ms && ray_is_replica(actor))
             offer_quiet_replica(visit, actor, quiet_since_ms);
@@ -191,19 +189,9 @@ static void visit_actors(const struct visit *visit)
     }
 }
 
-static bool has_bundle_on(const struct ray_group *group, const char *ray_id)
-{
-    for (size_t i = 0; i < json_array_size(group->bundles); i++)
-        if (text_equal(json_get_text(json_array_get(group->bundles, i), "node_id", NULL), ray_id))
-            return true;
-    return false;
-}
-
 static void visit_groups(const struct visit *visit)
 {
-    RAY_EACH (ray_group, group, ray_cache_list(&visit->ray->cache, FEED_GROUPS)) {
-        if (!has_bundle_on(group, visit->ray_id))
-            continue;
+    RAY_EACH_ON (ray_group, group, ray_cache_list(&visit->ray->cache, FEED_GROUPS), visit->ray_id) {
         struct buf text = {0};
         buf_printf(&text, "%splacement group %.*s", group->is_detached ? "detached " : "",
                    *group->name ? RESOURCE_NAME_MAX : SHORT_ID_LENGTH,

@@ -79,10 +79,8 @@ struct node *ray_find_node(const struct ray *ray, const char *ray_id)
 
 const struct ray_node *ray_node_row(const struct ray *ray, const char *ray_id)
 {
-    RAY_EACH (ray_node, row, ray_cache_list(&ray->cache, FEED_NODES))
-        if (text_equal(row->id, ray_id))
-            return row;
-    return NULL;
+    return ray_list_next_on(ray_cache_list(&ray->cache, FEED_NODES), ray_id, NULL,
+                            sizeof(struct ray_node));
 }
 
 struct node *ray_driver_node(const struct ray *ray, const struct ray_job *job)

@@ -37,6 +37,46 @@ static json_t *selector_of(json_t *object)
     return json_object_size(selector) > 0 ? selector : NULL;
 }
 
+static void note_node(struct ray_list *list, const char *ray_id, size_t row)
+{
+    if (!list->by_node)
+        list->by_node = json_object();
+    json_t *rows = json_object_get(list->by_node, ray_id);
+    if (!rows)
+        json_object_set_new_nocheck(list->by_node, ray_id, rows = json_array());
+    size_t count = json_array_size(rows);
+    if (!count || (size_t)json_integer_value(json_array_get(rows, count - 1)) != row)
+        json_array_append_new(rows, json_integer((json_int_t)row));
+}
+
+/* A group is on the node of each of its bundles. */
+static void note_nodes(struct ray_list *list, const json_t *object, size_t row)
+{
+    const json_t *bundles = json_object_get(object, "bundles");
+    if (!bundles)
+        note_node(list, json_get_text(object, "node_id", ""), row);
+    for (size_t i = 0; i < json_array_size(bundles); i++)
+        note_node(list, json_get_text(json_array_get(bundles, i), "node_id", ""), row);
+}
+
+const void *ray_list_next_on(const struct ray_list *list, const char *ray_id, const void *row,
+                             size_t size)
+{
+    const json_t *rows = json_object_get(list->by_node, ray_id);
+    const char *first = list->rows;
+    size_t low = 0, high = row ? json_array_size(rows) : 0;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (first + (size_t)json_integer_value(json_array_get(rows, middle)) * size <=
+            (const char *)row)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const json_t *next = json_array_get(rows, low);
+    return next ? first + (size_t)json_integer_value(next) * size : NULL;
+}
+
 static void read_rows(struct ray_list *list, json_t *array, size_t size, row_reader *read_row)
 {
     size_t capacity = 0;
@@ -45,7 +85,8 @@ static void read_rows(struct ray_list *list, json_t *array, size_t size, row_rea
     json_array_foreach (array, index, object) {
         list->rows = xgrow(list->rows, list->count, &capacity, size);
         char *row = memset((char *)list->rows + list->count * size, 0, size);
-        list->count += read_row(row, object);
+        if (read_row(row, object))
+            note_nodes(list, object, list->count++);
     }
     list->matched = (int64_t)list->count;
 }
@@ -216,7 +257,7 @@ void ray_list_add_groups(struct ray_list *list, json_t *groups)
         xrealloc(list->rows, (list->count + json_array_size(groups) + 1) * sizeof *rows);
     json_array_foreach (groups, index, object)
         if (read_group(&rows[list->count], object) && !json_object_get(known, rows[list->count].id))
-            list->count++;
+            note_nodes(list, object, list->count++);
     list->root = json_pack("[oO]", list->root, groups);
     json_decref(known);
 }
@@ -354,6 +395,7 @@ int ray_read_hardware(struct ray_list *list, const char *body, size_t length, st
 void ray_list_free(struct ray_list *list)
 {
     json_decref(list->root);
+    json_decref(list->by_node);
     free(list->rows);
     *list = (struct ray_list){0};
 }

@@ -11,6 +11,7 @@ struct ray_list {
     json_t *root;
     void *rows;
     size_t count;
+    json_t *by_node; /* for RAY_EACH_ON: the indices of the rows, by Ray's id of their node */
     int64_t matched; /* more than `count` where Ray cut the list short */
     int64_t unread;  /* rows that Ray did not read, or has forgotten */
     bool is_cut;     /* before Ray filtered it, so any row may be missing */
@@ -123,7 +124,14 @@ void ray_list_free(struct ray_list *list);
 #define RAY_EACH(type, row, list)                                                                  \
     for (const struct type *row = (list)->rows;                                                    \
          row && row < (const struct type *)(list)->rows + (list)->count; row++)
+/* Only the nodes, tasks, actors or groups on one node, at a cost that does not grow with the rest.
+ */
+#define RAY_EACH_ON(type, row, list, ray_id)                                                       \
+    for (const struct type *row = ray_list_next_on(list, ray_id, NULL, sizeof *row); row;          \
+         row = ray_list_next_on(list, ray_id, row, sizeof *row))
 /* NOLINTEND(bugprone-macro-parentheses) */
+const void *ray_list_next_on(const struct ray_list *list, const char *ray_id, const void *row,
+                             size_t size);
 
 struct ray_bundle ray_group_bundle(const struct ray_group *group, size_t index);
 struct ray_shape ray_group_sum(const struct ray_group *group); /* of all its bundles */

@@ -14,6 +14,7 @@ enum { TIMEOUT_MS = 90000, MAX_OUTPUT_BYTES = 64 << 10 };
 struct script_run {
     struct helper *helper;
     struct timer *timer;
+    int64_t timeout_ms;
     struct buf output;
     script_done *done;
     void *data;
@@ -67,10 +68,11 @@ static void on_done(void *data, const struct helper_result *result)
 
 static void on_timeout(void *data)
 {
+    struct script_run *run = data;
     struct error error;
     error_format(&error, ERROR_FAILED, "Ray did not answer within %s",
-                 text_duration(TIMEOUT_MS).text);
-    finish(data, &error, -1);
+                 text_duration(run->timeout_ms).text);
+    finish(run, &error, -1);
 }
 
 struct script_run *script_start(struct core *core, struct node *node, const char *script,
@@ -82,7 +84,8 @@ struct script_run *script_start(struct core *core, struct node *node, const char
     run->done = done;
     run->data = data;
     run->timer = timer_new(core->loop, on_timeout, run);
-    timer_start(run->timer, TIMEOUT_MS + extra_ms);
+    run->timeout_ms = TIMEOUT_MS + extra_ms;
+    timer_start(run->timer, run->timeout_ms);
 
     /* In a variable, where neither a user's aliases nor `ray stop` can match its words. */
     struct strv variables = {0};

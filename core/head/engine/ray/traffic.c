@@ -30,8 +30,8 @@ bool ray_is_of_serve(const struct ray_actor *actor)
 
 static bool has_replica(const struct ray *ray, const struct node *node)
 {
-    RAY_EACH (ray_actor, actor, ray_cache_list(&ray->cache, FEED_ACTORS))
-        if (ray_is_replica(actor) && text_equal(actor->node, ray_node_id(node)))
+    RAY_EACH_ON (ray_actor, actor, ray_cache_list(&ray->cache, FEED_ACTORS), ray_node_id(node))
+        if (ray_is_replica(actor))
             return true;
     return false;
 }
