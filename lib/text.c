@@ -97,7 +97,15 @@ void text_clean(struct buf *out, const char *text)
 {
     for (const char *end = text + strlen(text); text < end;) {
         uint32_t code = 0;
-        size_t size = text_decode_utf8(text, (size_t)(end - text), &code);
+        size_t size = 0;
+        while (text[size] >= ' ' && text[size] <= '~')
+            size++;
+        if (size) {
+            buf_add(out, text, size);
+            text += size;
+            continue;
+        }
+        size = text_decode_utf8(text, (size_t)(end - text), &code);
         if (code == '\n' || code == '\t' || code == '\r')
             buf_add_text(out, code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r");
         else if (code < 0x20 || code == 0x7f)

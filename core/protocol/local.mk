@@ -8,6 +8,7 @@ libcore_a_SOURCES += \
 	core/protocol/node_name.c core/protocol/node_name.h \
 	core/protocol/packet.c core/protocol/packet.h \
 	core/protocol/refusal.c core/protocol/refusal.h \
+	core/protocol/row_chain.c core/protocol/row_chain.h \
 	core/protocol/screen.c core/protocol/screen.h \
 	core/protocol/sleep_note.c core/protocol/sleep_note.h \
 	core/protocol/terminal.h \

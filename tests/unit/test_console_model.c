@@ -6,6 +6,7 @@
 
 #include "core/client/notes.h"
 #include "core/model/state/job_rank.h"
+#include "core/protocol/row_chain.h"
 #include "lib/json.h"
 #include "lib/text.h"
 #include "tui/console/child.h"
@@ -184,6 +185,84 @@ static void packed_values_come_back_the_same(void **state)
     packer_free(packer);
 }
 
+/* Few choices, so that neighbours often have the same shape, and often nearly so. */
+static json_t *random_value(unsigned *seed, int depth)
+{
+    static const char *const words[] = {"a", "b", "c", "d"};
+    int type = depth == 0 ? 0 : depth == 3 ? 2 + rand_r(seed) % 4 : rand_r(seed) % 6;
+    if (type > 1)
+        return type == 2   ? json_integer(rand_r(seed) % 2)
+               : type == 3 ? json_real(rand_r(seed) % 2)
+               : type == 4 ? json_sprintf("text %d", rand_r(seed) % (1 << rand_r(seed) % 12))
+                           : json_null();
+    json_t *value = type ? json_array() : json_object();
+    for (size_t i = 0, skew = rand_r(seed) % 8 == 0; i < ARRAY_COUNT(words); i++) {
+        if (rand_r(seed) % 12 == 0)
+            continue;
+        if (type)
+            json_array_append_new(value, random_value(seed, depth + 1));
+        else
+            json_object_set_new(value, words[i ^ skew], random_value(seed, depth + 1));
+    }
+    return value;
+}
+
+static void assert_written_alike(const json_t *a, const json_t *b)
+{
+    char *first = json_dumps(a, JSON_SORT_KEYS), *second = json_dumps(b, JSON_SORT_KEYS);
+    assert_string_equal(first, second);
+    free(first);
+    free(second);
+}
+
+static void a_value_that_is_unpacked_over_another_keeps_nothing_of_it(void **state)
+{
+    struct packer *packer = packer_new();
+    json_t *back = NULL;
+    unsigned seed = 5;
+    for (int i = 0; i < 3000; i++) {
+        json_t *value = random_value(&seed, 0);
+        unsigned char *packed = packer_pack(packer, value);
+        packer_unpack_over(packer, packed, &back);
+        assert_written_alike(value, back);
+        json_decref(value);
+        free(packed);
+    }
+    json_decref(back);
+    packer_free(packer);
+}
+
+static void chained_jobs_arrive_whole(void **state)
+{
+    enum { JOBS = 1000 };
+    json_t *jobs = json_array(), *delta = json_pack("{s[[si]i[]]}", "jobs", "after nothing", 1, 2);
+    struct row_chain chain = {0};
+    unsigned seed = 7;
+    int shortened = 0;
+    for (int i = 0; i < JOBS; i++) {
+        json_t *job = random_value(&seed, 0);
+        json_set(job, "id", json_sprintf("%d", i));
+        json_array_append_new(jobs, json_deep_copy(job));
+        json_t *item = row_chain_write(&chain, job);
+        shortened += json_is_array(item);
+        json_append(delta, "jobs", item);
+    }
+    row_chain_free(&chain);
+    assert_in_range(shortened, JOBS / 4, 3 * JOBS / 4);
+    struct model model;
+    model_init(&model);
+    model_apply(&model, delta);
+    assert_int_equal(table_total(&model.tables[TABLE_JOBS]), JOBS);
+    for (size_t i = 0; i < JOBS; i++) {
+        const json_t *job = json_array_get(jobs, i);
+        assert_written_alike(job,
+                             table_json(&model.tables[TABLE_JOBS], json_get_text(job, "id", "")));
+    }
+    model_free(&model);
+    json_decref(delta);
+    json_decref(jobs);
+}
+
 static void the_first_jobs_are_those_that_the_console_puts_first(void **state)
 {
     enum { JOBS = 700, FIRST = 450 };
@@ -308,6 +387,8 @@ int main(void)
         cmocka_unit_test(a_partial_table_knows_what_it_lacks),
         cmocka_unit_test(rows_placed_at_different_times_sort_by_one_clock),
         cmocka_unit_test(packed_values_come_back_the_same),
+        cmocka_unit_test(a_value_that_is_unpacked_over_another_keeps_nothing_of_it),
+        cmocka_unit_test(chained_jobs_arrive_whole),
         cmocka_unit_test(the_first_jobs_are_those_that_the_console_puts_first),
         cmocka_unit_test(graphs_begin_with_the_cores_history),
         cmocka_unit_test(sums_and_gpus_follow_the_nodes),

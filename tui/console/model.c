@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/protocol/row_chain.h"
 #include "lib/json.h"
 #include "lib/text.h"
 #include "tui/console/gpus.h"
@@ -169,6 +170,18 @@ static void put_rows(struct table *table, const json_t *rows)
     }
 }
 
+/* This table packs its rows, and so keeps nothing that the chain goes on to change. */
+static void put_jobs(struct table *table, const json_t *items)
+{
+    struct row_chain chain = {0};
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        json_t *job = row_chain_read(&chain, json_array_get(items, i));
+        if (job)
+            table_put(table, json_get_text(job, "id", ""), job);
+    }
+    row_chain_free(&chain);
+}
+
 static void remove_rows(struct table *table, const json_t *ids)
 {
     for (size_t i = 0; i < json_array_size(ids); i++)
@@ -307,7 +320,7 @@ void model_apply(struct model *model, const json_t *delta)
     remove_rows(&model->tables[TABLE_NODES], json_object_get(delta, "removed_nodes"));
     remove_rows(&model->tables[TABLE_JOBS], json_object_get(delta, "removed_jobs"));
     put_rows(&model->tables[TABLE_NODES], json_object_get(delta, "nodes"));
-    put_rows(&model->tables[TABLE_JOBS], jobs);
+    put_jobs(&model->tables[TABLE_JOBS], jobs);
     put_events(model, json_object_get(delta, "events"));
     bool has_more = json_get_bool(delta, "more");
     if (model->resetting && !has_more)

@@ -144,10 +144,58 @@ static void put_value(struct packer *packer, const json_t *value)
     }
 }
 
-static json_t *take_value(const struct packer *packer, const unsigned char **at)
+/* These give `old` itself, changed if need be, or else a new reference. `old` may be NULL. */
+static json_t *take_value(const struct packer *packer, const unsigned char **at, json_t *old);
+
+static json_t *take_array(const struct packer *packer, const unsigned char **at, json_t *old)
+{
+    size_t count = take_number(at);
+    json_t *array = json_is_array(old) ? old : json_array();
+    while (json_array_size(array) > count)
+        json_array_remove(array, json_array_size(array) - 1);
+    for (size_t i = 0; i < count; i++) {
+        json_t *was = json_array_get(array, i), *item = take_value(packer, at, was);
+        if (!was)
+            json_array_append_new(array, item);
+        else if (item != was)
+            json_array_set_new(array, i, item);
+    }
+    return array;
+}
+
+static void drop_members_from(json_t *object, void *member)
+{
+    for (void *next; member; member = next) {
+        next = json_object_iter_next(object, member);
+        json_object_del(object, json_object_iter_key(member));
+    }
+}
+
+static json_t *take_object(const struct packer *packer, const unsigned char **at, json_t *old)
+{
+    json_t *object = json_is_object(old) ? old : json_object();
+    void *member = json_object_iter(object);
+    for (uint64_t left = take_number(at); left > 0; left--) {
+        const char *key = take_text(packer, take_number(at), at);
+        if (member && strcmp(key, json_object_iter_key(member)) == 0) {
+            json_t *was = json_object_iter_value(member), *value = take_value(packer, at, was);
+            if (value != was)
+                json_object_iter_set_new(object, member, value);
+            member = json_object_iter_next(object, member);
+        } else {
+            drop_members_from(object, member);
+            member = NULL;
+            json_object_set_new_nocheck(object, key, take_value(packer, at, NULL));
+        }
+    }
+    drop_members_from(object, member);
+    return object;
+}
+
+static json_t *take_value(const struct packer *packer, const unsigned char **at, json_t *old)
 {
     uint64_t tag = take_number(at);
-    json_t *value = NULL;
+    json_int_t integer = 0;
     double real = 0;
     switch (tag) {
     case TAG_NULL:
@@ -156,27 +204,21 @@ static json_t *take_value(const struct packer *packer, const unsigned char **at)
     case TAG_TRUE:
         return json_boolean(tag == TAG_TRUE);
     case TAG_INT:
-        return json_integer((json_int_t)take_number(at));
+        integer = (json_int_t)take_number(at);
+        return json_integer_set(old, integer) == 0 ? old : json_integer(integer);
     case TAG_REAL:
         memcpy(&real, *at, sizeof real);
         *at += sizeof real;
-        return json_real(real);
-    case TAG_TEXT:
+        return json_real_set(old, real) == 0 ? old : json_real(real);
+    case TAG_TEXT: /* an old one may be a word of the dictionary's, so it is never changed */
         return json_string_nocheck(take_text(packer, tag, at));
     case TAG_ARRAY:
-        value = json_array();
-        for (uint64_t left = take_number(at); left > 0; left--)
-            json_array_append_new(value, take_value(packer, at));
-        return value;
+        return take_array(packer, at, old);
     case TAG_OBJECT:
-        value = json_object();
-        for (uint64_t left = take_number(at); left > 0; left--) {
-            const char *key = take_text(packer, take_number(at), at);
-            json_object_set_new_nocheck(value, key, take_value(packer, at));
-        }
-        return value;
+        return take_object(packer, at, old);
     default:
-        return json_incref(packer->words[tag - TAG_WORD]);
+        return old == packer->words[tag - TAG_WORD] ? old
+                                                    : json_incref(packer->words[tag - TAG_WORD]);
     }
 }
 
@@ -189,5 +231,12 @@ unsigned char *packer_pack(struct packer *packer, const json_t *value)
 
 json_t *packer_unpack(const struct packer *packer, const unsigned char *packed)
 {
-    return take_value(packer, &packed);
+    return take_value(packer, &packed, NULL);
+}
+
+void packer_unpack_over(const struct packer *packer, const unsigned char *packed, json_t **value)
+{
+    json_t *old = *value;
+    if ((*value = take_value(packer, &packed, old)) != old)
+        json_decref(old);
 }

@@ -12,3 +12,6 @@ void packer_free(struct packer *packer); /* or NULL */
 
 unsigned char *packer_pack(struct packer *packer, const json_t *value);
 json_t *packer_unpack(const struct packer *packer, const unsigned char *packed);
+/* Replaces `*value`, which is NULL or came from this function and is held by nobody else. Whatever
+ * the two have in common is used again, which among alike values saves nearly all allocations. */
+void packer_unpack_over(const struct packer *packer, const unsigned char *packed, json_t **value);

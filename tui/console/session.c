@@ -149,7 +149,8 @@ static void on_watch_ended(void *data, const json_t *answer, const struct error 
 static void start_watch(struct session *session)
 {
     static const struct call_handlers handlers = {on_delta, on_watch_ended};
-    json_t *body = json_pack("{si}", "first_jobs", session->wants_all_jobs ? 0 : FIRST_JOBS);
+    json_t *body = json_pack("{sisb}", "first_jobs", session->wants_all_jobs ? 0 : FIRST_JOBS,
+                             "chained", true);
     session->retry_ms = clock_monotonic_ms();
     call_start(&session->calls, &session->watch, "WATCH", body, &handlers, session);
 }

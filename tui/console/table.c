@@ -16,6 +16,7 @@ struct open_rows {
     struct packer *packer;
     json_t *ring[RING];
     uint64_t count;
+    json_t *scratch; /* the row that was last placed */
 };
 
 static void push(struct row_list *list, struct row *row)
@@ -43,6 +44,7 @@ void table_init(struct table *table, const struct table_kind *kind)
     if (kind->packs) {
         table->open = xcalloc(1, sizeof *table->open);
         table->open->packer = packer_new();
+        table->open->count = RING; /* so that a row with `opened` 0 is out of the ring */
     }
 }
 
@@ -50,6 +52,7 @@ static void free_open_rows(struct open_rows *open)
 {
     for (size_t i = 0; i < RING; i++)
         json_decref(open->ring[i]);
+    json_decref(open->scratch);
     packer_free(open->packer);
     free(open);
 }
@@ -104,6 +107,16 @@ json_t *table_row(const struct table *table, struct row *row)
                      age < RING ? json_incref(kept) : packer_unpack(open->packer, row->packed));
 }
 
+/* As table_row(), but good only until the next glance. It is for going through very many rows. */
+static const json_t *glance_at(const struct table *table, const struct row *row)
+{
+    struct open_rows *open = table->open;
+    if (!open)
+        return row->json;
+    packer_unpack_over(open->packer, row->packed, &open->scratch);
+    return open->scratch;
+}
+
 json_t *table_json(const struct table *table, const char *id)
 {
     struct row *row = table_find(table, id);
@@ -146,7 +159,7 @@ void table_put(struct table *table, const char *id, json_t *json)
     if (table->open) {
         free(row->packed);
         row->packed = packer_pack(table->open->packer, json);
-        keep_open(table->open, row, json_incref(json));
+        row->opened = 0;
     } else {
         json_decref(row->json);
         row->json = json_incref(json);
@@ -369,7 +382,7 @@ bool table_work(struct table *table, int64_t now_ms)
     for (size_t i = 0; i < count; i++) {
         struct row *row = rows[i];
         row->queued = false;
-        const json_t *json = row->removed ? NULL : table_row(table, row);
+        const json_t *json = row->removed ? NULL : glance_at(table, row);
         row->listed = json && passes_filter(table, json);
         lost_selection |= row == table->selected && !row->listed;
         if (row->listed)

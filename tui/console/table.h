@@ -97,7 +97,7 @@ json_t *table_json(const struct table *table, const char *id); /* or NULL */
 json_t *table_row(const struct table *table, struct row *row);
 size_t table_total(const struct table *table);  /* with those that it lacks */
 size_t table_length(const struct table *table); /* of `order`, once an unfiltered one is whole */
-void table_put(struct table *table, const char *id, json_t *json); /* adds a reference */
+void table_put(struct table *table, const char *id, json_t *json); /* keeps or packs it */
 void table_remove(struct table *table, const char *id);
 /* A sweep removes the rows that were not put again since it began. Marks and the selection stay. */
 void table_begin_sweep(struct table *table);

@@ -8,6 +8,7 @@
 #include "core/head/server/private.h"
 #include "core/head/server/report.h"
 #include "core/model/state/job_rank.h"
+#include "core/protocol/row_chain.h"
 #include "lib/clock.h"
 #include "lib/json.h"
 #include "lib/timer.h"
@@ -32,6 +33,7 @@ struct position {
     size_t first_jobs;     /* how many a reset tells of; 0 for all */
     char last_job[64];     /* the id of the one that has `version`, as a hint */
     bool wants_jobs;
+    bool wants_chain;
     bool has_more;
 };
 
@@ -123,6 +125,7 @@ static struct entity *next_changed(const struct state *state, const struct posit
 static void add_rows(json_t *delta, const struct state *state, struct position *at)
 {
     struct entity *entity = next_changed(state, at);
+    struct row_chain chain = {0};
     size_t rows = 0, bytes = 0;
     for (; entity && rows < ROWS_A_FRAME && bytes < JOB_MAX_SPEC_BYTES; entity = entity->next) {
         if (entity->kind == ENTITY_NODE) {
@@ -131,13 +134,15 @@ static void add_rows(json_t *delta, const struct state *state, struct position *
             rows++;
         } else if (at->wants_jobs && entity->version > at->jobs_version) {
             const struct job *job = CONTAINER_OF(entity, struct job, entity);
-            json_append(delta, "jobs", report_job(job, WHY_UNRENDERED));
+            json_t *row = report_job(job, WHY_UNRENDERED);
+            json_append(delta, "jobs", at->wants_chain ? row_chain_write(&chain, row) : row);
             snprintf(at->last_job, sizeof at->last_job, "%s", job->id);
             rows++;
             bytes += job_command_bytes(job);
         }
         at->version = entity->version;
     }
+    row_chain_free(&chain);
     at->has_more = entity != NULL;
     if (!entity)
         at->version = state->version;
@@ -152,6 +157,7 @@ static void make_frame(struct watch *watch, struct position at)
     if (!at.summary_number || state->removal_count - at.removal_count > STATE_MAX_REMOVALS) {
         json_set_bool(delta, "reset", true);
         at = (struct position){.wants_jobs = at.wants_jobs,
+                               .wants_chain = at.wants_chain,
                                .first_jobs = at.first_jobs,
                                .removal_count = state->removal_count};
         add_first_jobs(delta, state, &at);
@@ -180,7 +186,8 @@ static bool same_position(const struct position *a, const struct position *b)
 {
     return a->version == b->version && a->event_number == b->event_number &&
            a->removal_count == b->removal_count && a->summary_number == b->summary_number &&
-           a->wants_jobs == b->wants_jobs && a->first_jobs == b->first_jobs &&
+           a->wants_jobs == b->wants_jobs && a->wants_chain == b->wants_chain &&
+           a->first_jobs == b->first_jobs &&
            MAX(a->jobs_version, a->version) == MAX(b->jobs_version, b->version);
 }
 
@@ -316,6 +323,7 @@ static void serve_watch(void *data, struct request *request)
 {
     struct follower *follower = follow(data, request, tell_delta);
     follower->position.wants_jobs = !json_is_false(json_object_get(request->body, "jobs"));
+    follower->position.wants_chain = json_get_bool(request->body, "chained");
     int64_t first_jobs = json_get_int(request->body, "first_jobs", 0);
     follower->position.first_jobs = (size_t)MIN(MAX(0, first_jobs), MAX_FIRST_JOBS);
     tell_alone(follower);

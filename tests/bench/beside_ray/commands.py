@@ -215,7 +215,7 @@ SIZES = {
     "jobs": ("jobs", JOBS, jobs),
     "users": ("users", JOBS // 100, users),
     "history": ("finished jobs", JOBS // 50, finished_jobs),
-    "nodes": ("nodes", JOBS // 500, nodes),
+    "nodes": ("nodes", JOBS // 1000, nodes),
     "types": ("node types", JOBS // 500, node_types),
     "demands": ("copies of a demand", JOBS // 10, demands),
     "log": ("lines of output", JOBS * 20, log),

@@ -76,7 +76,7 @@ def long_list():
         (f"`jobs -n 20`, with {JOBS:,} jobs", last, 0.02, "s"),
         ("Opening the console on them", statistics.median(each[0] for each in opened), 0.1, "s"),
         ("Its peak memory", max(each[1] for each in opened), 40 * MIB, "B"),
-        ("Its first filter, which reads every job", filtered, 3, "s"),
+        ("Its first filter, which reads every job", filtered, 1, "s"),
         ("Its peak memory after that", filtered_bytes, 40 * MIB, "B"),
     ]:
         yield row(measure, ours, "The limit", limit, unit, at_most=1)
