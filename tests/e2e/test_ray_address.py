@@ -104,10 +104,23 @@ def test_a_bare_driver_is_not_said_to_have_succeeded(raytop, serve):
         ("ended", None), ("failed", None)]
 
 
+def test_a_job_of_another_raytop_is_shown_with_its_own_command(raytop, serve):
+    fake = serve()
+    raytop.batch("submit", *AT, "--chdir", "/data", "--", "python", "train.py", "a b")
+    (sent,) = wait_until(lambda: list(fake.jobs.values()))
+    assert "/data" in sent["entrypoint"]
+    fake.jobs["other"] = {**sent, "submission_id": "other", "status": "RUNNING",
+                          "metadata": {**sent["metadata"], "raytop_cluster": "another"}}
+    (other,) = wait_until(lambda: [job for job in raytop.json("jobs", *AT) if job["id"] == "other"])
+    assert other["command"] == ["sh", "-c", "python train.py 'a b'"]
+
+
 def test_the_console_outlasts_a_hang_and_shows_its_datas_age(raytop, serve):
     fake = serve()
     console = raytop.terminal(*AT)
     console.await_text("10.77.0.11")
+    console.await_text("Nothing is waiting for room.")
+    assert "capacity" not in console.screen()  # `c` is unavailable here
     fake.awake.clear()
     console.await_text("s old")
     console.await_text("1 warning")

@@ -33,6 +33,12 @@ def test_on_both_engines(cluster, case):
     case(cluster)
 
 
+def test_a_job_that_never_started_is_not_said_to_have_changed_nothing(cluster):
+    job = cluster.submit("echo 1 >out", "--working-dir", folder(cluster), "--hold")
+    cluster.batch("cancel", job)
+    assert "it never started" in cluster.batch("fetch", job, status=1).stderr
+
+
 def test_a_job_that_writes_nothing_says_nothing_and_leaves_no_folder(cluster):
     job, said = run(cluster, "cat in; mkdir __pycache__; echo x >__pycache__/a.pyc",
                     files={"in": "1"})

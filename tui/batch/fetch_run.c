@@ -155,6 +155,8 @@ static int refuse_unmet(const struct fetch *fetch, struct error *error)
 
 static int refuse_nothing(const struct fetch *fetch, struct error *error)
 {
+    if (fetch->has_ended && json_get_bool(fetch->set.answer, "never_started"))
+        return error_set(error, "job %s has no results: it never started", fetch->id);
     if (!json_get_bool(fetch->set.answer, "has_folder") &&
         !json_array_size(json_object_get(fetch->set.answer, "outputs")))
         return error_set(error,

@@ -57,7 +57,7 @@ static void report(const struct tree *tree, const char *node, const char *path)
     int64_t count = 0;
     for (size_t i = 0; i < tree->count; i++)
         count += tree->entries[i].kind != TREE_FOLDER;
-    print_note("%s%s%s is up to date: %lld file%s, %s", node, *node ? ":" : "", path,
+    print_note("%s%s%s is now up to date: %lld file%s, %s", node, *node ? ":" : "", path,
                (long long)count, text_plural(count), text_bytes(tree_bytes(tree)).text);
 }
 

@@ -59,6 +59,12 @@ void chrome_draw_empty(const struct console *console, struct rect rect, enum sty
         if (!action)
             break;
         buf_add(&message, text, (size_t)(open - text));
+        const char *last_stop = strrchr(buf_text(&message), '.');
+        if (last_stop && operations_refuse(console, action)) { /* its sentence is left out */
+            buf_truncate(&message, (size_t)(last_stop + 1 - message.data));
+            text = "";
+            break;
+        }
         buf_add_text(&message, console_key(console, action).text);
         text = open + strlen(actions[action].name) + 2;
     }

@@ -487,7 +487,7 @@ static const char *refusal(const struct console *console, const struct operation
     if (operation->needs & CHANGES && console->settings.readonly)
         return "This console is read-only.";
     if (operation->needs & NEEDS_LAUNCHER && console->session->invocation.address)
-        return "That is unavailable with --address: raytop did not launch this cluster.";
+        return "That is unavailable with --address, which gives no access to the machines.";
     if (operation->needs & NEEDS_CORE && console->session->phase == PHASE_ASLEEP)
         return "That has to wait until the cluster is awake.";
     if (operation->needs & NEEDS_CORE && console->session->phase != PHASE_WATCHING)
@@ -518,6 +518,11 @@ bool operations_offer(const struct console *console, enum action action)
         return false;
     return (is_about_many(console, operation) || applies(console, operation)) &&
            !refusal(console, operation);
+}
+
+bool operations_refuse(const struct console *console, enum action action)
+{
+    return find(action) && refusal(console, find(action));
 }
 
 bool operations_run(struct console *console, enum action action)

@@ -8,5 +8,7 @@
 bool operations_run(struct console *console, enum action action);
 /* Whether it applies and is allowed: worth a hint. */
 bool operations_offer(const struct console *console, enum action action);
+/* Whether this console may not do it now, whatever is selected. */
+bool operations_refuse(const struct console *console, enum action action);
 /* Says why an action did nothing. */
 void operations_explain(struct console *console, enum action action);

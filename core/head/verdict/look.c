@@ -113,7 +113,7 @@ static void ask(struct look *look, struct node *node)
     *part = (struct part){.look = look, .node = xstrdup(node->id), .name = xstrdup(node->name)};
     HASH_ADD_STR(look->parts, node, part);
     if (node->is_external) {
-        part->obstacle = "raytop did not launch it, and has no agent there to look";
+        part->obstacle = "it is not managed from here, so there is no agent to look";
     } else if (node->state == NODE_LOST) {
         part->obstacle = "it is lost, and cannot be asked";
     } else {

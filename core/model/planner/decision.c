@@ -203,7 +203,8 @@ static void judge_idle(struct planner *planner, size_t index)
     struct plan_decision *decision = &planner->plan->decisions[index];
     int64_t since_ms = node->unused_since_ms, leaves_ms = since_ms + idle_timeout_ms(cluster, node);
     if (node->is_external || !cluster->type_count) {
-        why_set(&decision->why, "idle", "idle " WHY_SINCE "; raytop did not launch it", since_ms);
+        why_set(&decision->why, "idle", "idle " WHY_SINCE "; it is not managed from here",
+                since_ms);
     } else if (node->type != PLAN_NONE && planner->is_sought[node->type] &&
                type_is_listed(&cluster->types[node->type])) {
         /* This host is too small for work that others of its type may fit. It would be the next

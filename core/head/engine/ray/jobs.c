@@ -244,6 +244,16 @@ static void keep_labels(struct job_options *options, const struct ray_job *row)
     }
 }
 
+/* Without what another raytop has put around it. */
+static const char *command_of(const struct ray_job *row)
+{
+    int64_t at;
+    return text_parse_int(json_get_text(row->metadata, RAY_META_COMMAND_AT, ""), &at) && at > 0 &&
+                   at < (int64_t)strlen(row->entrypoint) && row->entrypoint[at - 1] == ' '
+               ? row->entrypoint + at
+               : row->entrypoint;
+}
+
 static struct job *add_job(struct ray *ray, const struct ray_job *row, const char *key)
 {
     char *id = choose_id(ray, row);
@@ -252,7 +262,7 @@ static struct job *add_job(struct ray *ray, const struct ray_job *row, const cha
     spec.user = xstrdup(json_get_text(row->metadata, RAY_META_USER, "-"));
     strv_add(&spec.command, "sh");
     strv_add(&spec.command, "-c");
-    strv_add(&spec.command, row->entrypoint);
+    strv_add(&spec.command, command_of(row));
     keep_labels(job_spec_options(&spec), row);
     struct job *job = job_new(*row->submission ? JOB_FOREIGN : JOB_DRIVER, &spec,
                               row->started_ms ? row->started_ms : clock_now_ms());

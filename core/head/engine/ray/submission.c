@@ -70,7 +70,8 @@ static void claim_gpus(struct buf *line, const char *program)
                        "; export CUDA_DEVICE_ORDER=${CUDA_DEVICE_ORDER:-PCI_BUS_ID}; ");
 }
 
-static void add_entrypoint(struct buf *line, const struct ray_submission *submission)
+/* Returns the offset of the job's own command. */
+static size_t add_entrypoint(struct buf *line, const struct ray_submission *submission)
 {
     const struct job_spec *spec = &submission->job->spec;
     /* Ray starts a job that was stopped while it waited for room, and signals it straight away.
@@ -97,6 +98,7 @@ static void add_entrypoint(struct buf *line, const struct ray_submission *submis
         buf_add_char(line, ' ');
         ray_add_word(line, submission->terminal->items[i]);
     }
+    size_t command_at = line->length + 1;
     struct strv argv = {0};
     job_element_command(submission->job, submission->element, &argv);
     for (size_t i = 0; i < argv.count; i++) {
@@ -104,6 +106,7 @@ static void add_entrypoint(struct buf *line, const struct ray_submission *submis
         ray_add_word(line, argv.items[i]);
     }
     strv_free(&argv);
+    return command_at;
 }
 
 /* Before each worker starts, Ray expands $NAME and ${NAME} in a value, and then deletes each
@@ -229,7 +232,7 @@ json_t *ray_submission_body(const struct ray_submission *submission)
     json_set_text(metadata, RAY_META_USER, job->spec.user ? job->spec.user : "");
 
     struct buf line = {0};
-    add_entrypoint(&line, submission);
+    json_set(metadata, RAY_META_COMMAND_AT, json_sprintf("%zu", add_entrypoint(&line, submission)));
     json_t *body = json_object();
     json_set_text(body, "entrypoint", buf_text(&line));
     json_set_text(body, "submission_id", submission->id);

@@ -11,6 +11,9 @@
 #define RAY_META_RUN "raytop_run"
 #define RAY_META_NAME "raytop_name"
 #define RAY_META_USER "raytop_user"
+#define RAY_META_COMMAND_AT                                                                        \
+    "raytop_command_at" /* where the user's words begin in the entrypoint                          \
+                         */
 
 /* How much of a node's own resource a run takes, to be placed there. */
 #define RAY_PIN_AMOUNT 0.001
