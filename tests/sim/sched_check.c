@@ -104,8 +104,8 @@ static int64_t check_owner(struct check *check, const struct sched_owner *owner)
                 jobs += grant->kind == SCHED_JOB;
             }
     require(check,
-            resources_equal(&held, owner_held(owner)) && count == owner->grant_count &&
-                jobs == owner->jobs,
+            resources_equal(&held, owner_held(owner)) && count == owner->extra->grant_count &&
+                jobs == owner->extra->jobs,
             "what an owner holds is not the sum of its grants");
     for (const struct sched_work *work = owner->works; work; work = work->next) {
         require(check, (work->count > 0) == (work->lane != NULL) + (work->pile != NULL),
@@ -128,6 +128,17 @@ static void check_limit(struct check *check, const struct user *user)
                 "a user holds more than the limit");
 }
 
+static void check_user(void *data, struct user *user)
+{
+    struct check *check = data;
+    struct resources held = {0};
+    for (const struct sched_owner *owner = check->sched->holding; owner; owner = owner->next)
+        resources_add(&held, owner_held(owner), owner->user == user);
+    require(check, resources_equal(&held, &user_holdings(user)->held),
+            "what a user holds is not the sum of that user's jobs");
+    check_limit(check, user);
+}
+
 static void check_owners(struct check *check)
 {
     const struct sched *sched = check->sched;
@@ -137,14 +148,7 @@ static void check_owners(struct check *check)
     for (const struct sched_owner *owner = sched->unserved; owner; owner = owner->next)
         check_owner(check, owner);
     require(check, count == check->machine_grants, "a grant's owner is not among the holders");
-    for (const struct user *user = sched->users; user; user = user->hh.next) {
-        struct resources held = {0};
-        for (const struct sched_owner *owner = sched->holding; owner; owner = owner->next)
-            resources_add(&held, owner->held, owner->user == user);
-        require(check, resources_equal(&held, &user_holdings(user)->held),
-                "what a user holds is not the sum of that user's jobs");
-        check_limit(check, user);
-    }
+    users_each(sched, check_user, check);
 }
 
 static bool is_heap(const struct heap *heap)
@@ -164,13 +168,13 @@ static void add_to_sum(void *data, struct sched_work *work)
     struct shelf_sum *sum = data;
     sum->works++;
     sum->count += work->count;
-    sum->least_memory = MIN(sum->least_memory, work->shape->memory);
+    sum->least_memory = MIN(sum->least_memory, work->memory);
     if (work->time_limit_ms)
         sum->least_limit_ms = MIN(sum->least_limit_ms, work->time_limit_ms);
 }
 
 /* Returns how many works are on it. */
-static int64_t check_shelf(struct check *check, const struct shelf *shelf)
+static int64_t check_shelf(struct check *check, struct shelf *shelf)
 {
     struct shelf_sum sum = {.least_memory = INT64_MAX, .least_limit_ms = SCHED_NEVER};
     shelf_each(shelf, add_to_sum, &sum);
@@ -192,7 +196,7 @@ static int64_t check_shelf(struct check *check, const struct shelf *shelf)
 static void check_lanes(struct check *check)
 {
     int64_t works = 0;
-    for (const struct shelf *shelf = check->sched->shelves; shelf; shelf = shelf->hh.next)
+    for (struct shelf *shelf = check->sched->shelves; shelf; shelf = shelf->hh.next)
         works += check_shelf(check, shelf);
     for (const struct lane *lane = check->sched->lanes; lane; lane = lane->hh.next) {
         int64_t count = 0;

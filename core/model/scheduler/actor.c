@@ -45,8 +45,8 @@ struct actor *actor_create(const struct resident_request *request, struct task_s
                                                                         .data = actor,
                                                                     });
     if (spec->group) {
-        work->group = group_find(graph, spec->group)->resident.work;
-        work->bundle = spec->bundle;
+        work_extra(work)->group = group_find(graph, spec->group)->resident.work;
+        work_extra(work)->bundle = spec->bundle;
     }
     actor->resident.work = work;
     sched_work_set_count(work, 1);

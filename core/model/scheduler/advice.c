@@ -3,7 +3,7 @@
 #include <sys/param.h>
 #include <utlist.h>
 
-#include "core/model/scheduler/private.h"
+#include "core/model/scheduler/backlog.h"
 
 enum {
     MINUTE_MS = 60 * 1000,
@@ -12,7 +12,7 @@ enum {
 };
 
 struct adviser {
-    const struct sched_work *work;
+    const struct sched_work *original, *work; /* and its view */
     const struct forecaster *forecaster;
     struct expectation as_it_is;
     struct advice *advice;
@@ -22,7 +22,7 @@ struct adviser {
 /* Keeps it if the work then starts at once, or well before `rival` does. */
 static void try_advice(struct adviser *adviser, struct advice advice, struct expectation *rival)
 {
-    advice.then = forecast_one(adviser->work, adviser->forecaster, &advice);
+    advice.then = forecast_one(adviser->original, adviser->forecaster, &advice);
     int64_t start_ms = advice.then.start_ms, now_ms = adviser->forecaster->now_ms;
     bool is_sooner = start_ms == now_ms ? rival->start_ms != now_ms
                                         : start_ms && start_ms + MINUTE_MS <= rival->start_ms;
@@ -108,7 +108,9 @@ size_t sched_advise(const struct sched_work *work, const struct forecaster *fore
     const struct sched *sched = work->owner->sched;
     if (!work->count || work->kind != SCHED_JOB)
         return 0;
-    struct adviser adviser = {work, forecaster, forecast_one(work, forecaster, NULL), advice, 0};
+    struct sched_work view;
+    struct adviser adviser = {work, backlog_view(work, &view), forecaster, forecast_one(work, forecaster, NULL), advice, 0};
+    work = adviser.work;
     struct expectation rival = adviser.as_it_is;
     int64_t memory = resources_get(&work->shape->need.amounts, "memory");
     try_less(&adviser, sched->gpu, RESOURCE_UNIT);
@@ -117,5 +119,6 @@ size_t sched_advise(const struct sched_work *work, const struct forecaster *fore
     try_time_limit(&adviser);
     if (!work->owner->is_preemptible && (limit_passed(work) || limit_kept_for(work)))
         try_advice(&adviser, (struct advice){.kind = ADVICE_PREEMPTIBLE}, &rival);
+    backlog_end_view(&view);
     return adviser.count;
 }

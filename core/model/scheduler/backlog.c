@@ -21,7 +21,7 @@ static struct sched_work *pile_first(const struct pile *pile)
 
 static struct least asked_by(const struct sched_work *work)
 {
-    return (struct least){work->shape->memory,
+    return (struct least){work->memory,
                           work->time_limit_ms ? work->time_limit_ms : SCHED_NEVER};
 }
 
@@ -84,17 +84,61 @@ static struct shelf *shelf_for(const struct sched_work *work)
     return shelf;
 }
 
+struct resources work_amounts(const struct sched_work *work)
+{
+    if (work->shape)
+        return work->shape->need.amounts;
+    struct resources amounts = work->pile->shelf->key.floor->need.amounts;
+    if (work->memory)
+        resources_set(&amounts, work->owner->sched->memory, work->memory);
+    return amounts;
+}
+
+json_t *work_selector(const struct sched_work *work)
+{
+    return (work->shape ? work->shape : work->pile->shelf->key.floor)->selector;
+}
+
+int64_t backlog_amount(const struct sched_work *work, const char *name)
+{
+    const struct shape *floor = work->pile->shelf->key.floor;
+    return name == floor->sched->memory ? work->memory : resources_get(&floor->need.amounts, name);
+}
+
+static struct shape *shape_for(const struct sched_work *work)
+{
+    struct resources amounts = work_amounts(work);
+    return shape_select(work->owner->sched, &amounts, work_selector(work));
+}
+
+const struct sched_work *backlog_view(const struct sched_work *work, struct sched_work *view)
+{
+    *view = *work;
+    view->shape = work->shape ? NULL : shape_for(work);
+    return work->shape ? work : view;
+}
+
+void backlog_end_view(struct sched_work *view)
+{
+    if (view->shape)
+        shape_put(view->shape->sched, view->shape);
+    view->shape = NULL;
+}
+
 static void shelve(struct sched_work *work, struct shelf *shelf)
 {
     struct user *user = work->owner->user;
     struct pile *pile;
-    DL_SEARCH_SCALAR(user->piles, pile, shelf, shelf);
+    LL_SEARCH_SCALAR(user->piles, pile, shelf, shelf);
     if (!pile) {
         pile = xmalloc(sizeof *pile);
-        *pile = (struct pile){.shelf = shelf, .user = user, .works.rules = &work_rules};
-        DL_APPEND(user->piles, pile);
+        *pile = (struct pile){.shelf = shelf, .works.rules = &work_rules};
+        LL_APPEND(user->piles, pile);
     }
     work->pile = pile;
+    work->memory = work->shape->memory;
+    shape_put(work->owner->sched, work->shape);
+    work->shape = NULL;
     heap_add(&pile->works, &work->in_lane);
     if (pile->in_shelf.place)
         heap_update(&shelf->piles, &pile->in_shelf);
@@ -126,6 +170,7 @@ bool backlog_remove(struct sched_work *work)
     backlog_count(work, -work->count);
     pile->shelf->work_count--;
     work->owner->sched->shelved--;
+    work->shape = shape_for(work);
     work->pile = NULL;
     if (pile->works.count > 1) {
         heap_remove(&pile->works, &work->in_lane);
@@ -135,7 +180,7 @@ bool backlog_remove(struct sched_work *work)
     heap_remove(&pile->shelf->piles, &pile->in_shelf);
     heap_remove(&pile->works, &work->in_lane);
     heap_free(&pile->works);
-    DL_DELETE(pile->user->piles, pile);
+    LL_DELETE(work->owner->user->piles, pile);
     free(pile);
     return true;
 }
@@ -172,6 +217,7 @@ void backlog_forget_lane(struct lane *lane)
 static void shelf_free(struct sched *sched, struct shelf *shelf)
 {
     HASH_DEL(sched->shelves, shelf);
+    backlog_end_view(&shelf->smallest);
     shape_put(sched, shelf->key.floor);
     heap_free(&shelf->piles);
     free(shelf);
@@ -188,19 +234,22 @@ void backlog_dissolve(struct sched *sched)
         shelf_free(sched, sched->shelves);
 }
 
+static void sort_piles(void *data, struct user *user)
+{
+    struct pile *pile;
+    /* New piles come last, so the first is misplaced as long as any is. */
+    while ((pile = user->piles) && !pile->shelf->key.user != !user->rules->max.count) {
+        struct sched_work *work = pile_first(pile);
+        backlog_remove(work);
+        shelve(work, shelf_for(work));
+    }
+}
+
 void backlog_sort_anew(struct sched *sched)
 {
     for (struct lane *lane = sched->lanes; lane; lane = lane->hh.next)
         backlog_forget_lane(lane);
-    for (const struct user *user = sched->users; user; user = user->hh.next) {
-        struct pile *pile;
-        /* New piles come last, so the first is misplaced as long as any is. */
-        while ((pile = user->piles) && !pile->shelf->key.user != !user->rules->max.count) {
-            struct sched_work *work = pile_first(pile);
-            backlog_remove(work);
-            shelve(work, shelf_for(work));
-        }
-    }
+    users_each(sched, sort_piles, NULL);
 }
 
 void backlog_begin_pass(struct sched *sched)
@@ -343,10 +392,10 @@ struct sched_work *shelf_first_possible(struct shelf *shelf)
     if (!shelf->work_count)
         return NULL;
     struct sched_work *first = pile_first(pile_of(shelf->piles.items[0]));
-    return shelf_is_possible(shelf, first->shape->memory) ? first : shelf_find(shelf, NULL, NULL);
+    return shelf_is_possible(shelf, first->memory) ? first : shelf_find(shelf, NULL, NULL);
 }
 
-const struct sched_work *shelf_smallest(const struct shelf *shelf)
+const struct sched_work *shelf_smallest(struct shelf *shelf)
 {
     struct heap_item *const *items = shelf->piles.items;
     int64_t memory = pile_of(items[0])->least.memory;
@@ -354,9 +403,12 @@ const struct sched_work *shelf_smallest(const struct shelf *shelf)
     while (pile_first(pile_of(items[at]))->least.memory != memory)
         at = 2 * at + (pile_of(items[2 * at + 1])->least.memory == memory ? 1 : 2);
     items = pile_of(items[at])->works.items;
-    for (at = 0; work_of(items[at])->shape->memory != memory;)
+    for (at = 0; work_of(items[at])->memory != memory;)
         at = 2 * at + (work_of(items[2 * at + 1])->least.memory == memory ? 1 : 2);
-    return work_of(items[at]);
+    struct sched_work last = shelf->smallest; /* which keeps the shape, if that is the same */
+    backlog_view(work_of(items[at]), &shelf->smallest);
+    backlog_end_view(&last);
+    return &shelf->smallest;
 }
 
 int64_t shelf_items(const struct shelf *shelf)

@@ -9,18 +9,19 @@
  *
  * A shelf is a heap of piles, one for each user, so that a change in a user's standing moves one
  * item. Each item knows the least that anything below it asks for, which lets a search leave out
- * all of that at once. */
+ * all of that at once.
+ *
+ * A shape is large, so work on a shelf has none: the shelf and its own memory say what it asks for. */
 #pragma once
 
 #include "core/model/scheduler/private.h"
 
 struct pile {
     struct shelf *shelf;
-    struct user *user;
     struct heap works;
     struct heap_item in_shelf;
     struct least least;
-    struct pile *prev, *next; /* its user's */
+    struct pile *next; /* its user's */
 };
 
 struct shelf {
@@ -37,6 +38,7 @@ struct shelf {
     int64_t allotted;        /* as a lane's */
     int64_t largest;         /* the most memory of a node that could run them; -1 for no node */
     uint64_t largest_in;     /* the layout that that is of */
+    struct sched_work smallest; /* see shelf_smallest() */
 
     /* During a round of a pass. */
     struct lane *next; /* has been taken from it, and is yet to have its turn */
@@ -55,6 +57,14 @@ void backlog_forget_lane(struct lane *lane);
 void backlog_sort_anew(struct sched *sched); /* after a change in who has limits */
 void backlog_dissolve(struct sched *sched);  /* puts all of it in lanes */
 
+/* What work asks for, on a shelf or not. */
+struct resources work_amounts(const struct sched_work *work);
+json_t *work_selector(const struct sched_work *work);
+int64_t backlog_amount(const struct sched_work *work, const char *name); /* it must be on one */
+/* Returns work that has a shape, to be read: `work` itself, or else its copy in `view`. */
+const struct sched_work *backlog_view(const struct sched_work *work, struct sched_work *view);
+void backlog_end_view(struct sched_work *view);
+
 void backlog_begin_pass(struct sched *sched);
 /* Notes that a lane's turn is over. Returns true if it is not its shelf's first; it then goes to
  * the shelf in backlog_end_round(). */
@@ -68,7 +78,8 @@ typedef bool backlog_test(void *data, const struct sched_work *probe, struct sha
 struct sched_work *shelf_find(struct shelf *shelf, backlog_test *test, void *data);
 struct sched_work *shelf_first_possible(struct shelf *shelf); /* for which a node is large enough */
 bool shelf_is_possible(struct shelf *shelf, int64_t memory);
-const struct sched_work *shelf_smallest(const struct shelf *shelf); /* it must have work */
+/* A view of the job that asks for the least memory, until the next call. It must have work. */
+const struct sched_work *shelf_smallest(struct shelf *shelf);
 int64_t shelf_items(const struct shelf *shelf);
 void shelf_each(const struct shelf *shelf, void (*visit)(void *data, struct sched_work *work),
                 void *data);

@@ -11,9 +11,9 @@ static void visit_whole(const struct sched_work *work, int64_t items, demand_vis
                         void *data)
 {
     const struct resources **bundles =
-        work->bundles ? xcalloc(work->bundle_count, sizeof(struct resources *)) : NULL;
-    struct resources sum = work->bundles ? (struct resources){0} : work->shape->need.amounts;
-    for (size_t i = 0; bundles && i < work->missing_count; i++) {
+        work->extra->bundles ? xcalloc(work->extra->bundle_count, sizeof(struct resources *)) : NULL;
+    struct resources sum = work->extra->bundles ? (struct resources){0} : work->shape->need.amounts;
+    for (size_t i = 0; bundles && i < work->extra->missing_count; i++) {
         bundles[i] = &work_shape(work, i)->need.amounts;
         resources_add(&sum, bundles[i], 1);
     }
@@ -25,9 +25,9 @@ static void visit_whole(const struct sched_work *work, int64_t items, demand_vis
                                        .is_least = work->pile && work->shape->memory,
                                        .selector = work->shape->selector,
                                        .bundles = bundles,
-                                       .bundle_count = work->missing_count,
-                                       .strategy = work->strategy,
-                                       .is_partial = work->missing_count < work->bundle_count});
+                                       .bundle_count = work->extra->missing_count,
+                                       .strategy = work->extra->strategy,
+                                       .is_partial = work->extra->missing_count < work->extra->bundle_count});
     free(bundles);
 }
 
@@ -73,7 +73,7 @@ void sched_each_demand(const struct sched *sched, demand_visitor *visit, void *d
     }
     /* A shelf's smallest job stands for all, so nothing is launched on which none of them could
      * run. If too little is, what still waits then is demand again. */
-    for (const struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next) {
+    for (struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next) {
         const struct sched_work *work = shelf->allotted ? shelf_smallest(shelf) : NULL;
         if (work && work->together)
             visit_whole(work, shelf->allotted, visit, data);

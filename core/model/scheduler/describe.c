@@ -178,7 +178,7 @@ static void fill_holder(struct sched_holder *holder, struct label *id,
     }
     if (grant->kind != SCHED_JOB) {
         holder->id = id->text;
-        holder->job = grant->owner->scope->job;
+        holder->job = grant->owner->extra->scope->job;
     }
 }
 

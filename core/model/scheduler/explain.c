@@ -11,9 +11,9 @@ static void describe_need(struct buf *out, const struct sched_work *work)
 {
     buf_add_text(out, "needs ");
     placement_describe(out, &work->shape->need.amounts, work->shape->selector);
-    if (work->bundles)
-        buf_printf(out, " in %zu bundle%s", work->bundle_count,
-                   text_plural((int64_t)work->bundle_count));
+    if (work->extra->bundles)
+        buf_printf(out, " in %zu bundle%s", work->extra->bundle_count,
+                   text_plural((int64_t)work->extra->bundle_count));
     else if (work->together)
         buf_printf(out, " for each of %" PRId64 " at once%s", work->count,
                    work->shape->is_spread ? ", on as many nodes" : "");
@@ -77,10 +77,10 @@ static void tally_node(struct tally *tally, const struct sched_node *node,
 static void tally_nodes(struct tally *tally, const struct sched_work *work)
 {
     const struct shape *shape = work_shape(work, 0);
-    if (work->group) {
-        for (size_t i = 0; i < work->group->bundle_count; i++)
-            if (work->bundle < 0 || (size_t)work->bundle == i)
-                tally_node(tally, work->group->bundles[i].node, shape);
+    if (work->extra->group) {
+        for (size_t i = 0; i < work->extra->group->extra->bundle_count; i++)
+            if (work->extra->bundle < 0 || (size_t)work->extra->bundle == i)
+                tally_node(tally, work->extra->group->extra->bundles[i].node, shape);
         return;
     }
     struct sched_node *node;
@@ -103,7 +103,7 @@ static const char *scarcest(const struct resources *need, const struct resources
 
 static const char *describe_absence(const struct sched_work *work)
 {
-    if (work->group)
+    if (work->extra->group)
         return "its group is not placed yet";
     if (work->shape->node)
         return "that node takes no work now";
@@ -114,7 +114,7 @@ static const char *describe_absence(const struct sched_work *work)
 
 static const char *place_of(const struct sched_work *work)
 {
-    return work->group ? "bundle" : "node";
+    return work->extra->group ? "bundle" : "node";
 }
 
 static const char *working_place_of(const struct sched_work *work, const struct tally *tally)
@@ -167,7 +167,7 @@ static const char *describe_shortage(struct buf *out, const struct sched_work *w
         describe_scarce(out, work, &tally, name);
     } else if (!tally.large_enough) {
         buf_printf(out, "no %s has all of that", working);
-    } else if (work->bundles) {
+    } else if (work->extra->bundles) {
         buf_add_text(out, "the free room does not take them all");
     } else if (work->kind == SCHED_TASK && tally.copies && !work->shape->need.gpus &&
                work->shape->need.cpus < RESOURCE_UNIT / 16) {
@@ -187,9 +187,9 @@ static bool is_kept_from_room(const struct lane *lane)
 {
     const struct sched_work *work = lane_first(lane);
     struct tally tally = {0};
-    if (lane->held_for && !work->bundles)
+    if (lane->held_for && !work->extra->bundles)
         tally_nodes(&tally, work);
-    return lane->held_for && (work->bundles || tally.copies >= (int64_t)work_copies(work));
+    return lane->held_for && (work->extra->bundles || tally.copies >= (int64_t)work_copies(work));
 }
 
 /* Adds what holds it back but for its user's limit, and returns the code of that. */
@@ -241,14 +241,14 @@ static void explain_lane(struct lane *lane)
 /* A lane for work that is on a shelf, for as long as it takes to explain that. */
 struct own_lane {
     struct lane lane;
-    struct heap_item *item;
+    struct sched_work view;
 };
 
 /* Pass `own` to own_lane_free() afterwards. */
 static const struct lane *explained_lane(const struct sched_work *work, struct own_lane *own)
 {
-    *own = (struct own_lane){.lane.works = {.items = &own->item, .count = 1},
-                             .item = (struct heap_item *)&work->in_lane};
+    own->lane = (struct lane){.works = {.items = &own->lane.works.only, .count = 1, .only = &own->view.in_lane}};
+    work = backlog_view(work, &own->view);
     struct lane *lane = work->lane ? work->lane : &own->lane;
     if (!work->lane)
         lane->held_for = xstrdup(place_kept_for(work));
@@ -260,6 +260,7 @@ static void own_lane_free(struct own_lane *own)
 {
     why_clear(&own->lane.shortage.why);
     free(own->lane.held_for);
+    backlog_end_view(&own->view);
 }
 
 static bool competes(const struct lane *lane, const struct sched_work *other)
@@ -270,7 +271,7 @@ static bool competes(const struct lane *lane, const struct sched_work *other)
         return false;
     if (work_is_at_job_limit(work))
         return other->kind == SCHED_JOB;
-    return resource && other->group == work->group &&
+    return resource && other->extra->group == work->extra->group &&
            resources_has(&other->shape->need.amounts, resource);
 }
 
@@ -287,7 +288,9 @@ static bool could_run(struct lane *lane)
 static void explain_clearing(const struct sched_work *work, struct why *why)
 {
     struct buf need = {0};
-    describe_need(&need, work);
+    struct sched_work view;
+    describe_need(&need, backlog_view(work, &view));
+    backlog_end_view(&view);
     why_set(why, "making_room", "%s; work that is being stopped will leave room for it", need.data);
     buf_free(&need);
 }
@@ -298,7 +301,7 @@ void sched_work_why(const struct sched_work *work, struct why *why)
         why_clear(why);
         return;
     }
-    if (work->cleared_for_in && work->cleared_for_in == work->owner->sched->pass) {
+    if (work->extra->cleared_for_in && work->extra->cleared_for_in == work->owner->sched->pass) {
         explain_clearing(work, why);
         return;
     }
@@ -317,7 +320,7 @@ void sched_work_why(const struct sched_work *work, struct why *why)
     else if (other->priority > work->owner->priority)
         why_set(why, "priority", "%s; %s is ahead, at priority %d", shortage->text, other->name,
                 other->priority);
-    else if (first->overtaken_at &&
+    else if (first->extra->overtaken_at &&
              (other->user != work->owner->user || other->order > work->owner->order))
         why_set(why, "priority", "%s; %s is ahead, having been passed by smaller work",
                 shortage->text, other->name);
@@ -338,7 +341,7 @@ static void count_if_ahead(void *data, struct sched_work *other)
 {
     struct ahead *ahead = data;
     ahead->count += work_precedes(other, ahead->of) && !limit_passed(other) &&
-                    shelf_is_possible(other->pile->shelf, other->shape->memory);
+                    shelf_is_possible(other->pile->shelf, other->memory);
 }
 
 int64_t sched_work_ahead(const struct sched_work *work)
@@ -354,7 +357,7 @@ int64_t sched_work_ahead(const struct sched_work *work)
             for (size_t i = 0; i < lane->works.count; i++)
                 ahead.count += work_precedes(
                     CONTAINER_OF(lane->works.items[i], struct sched_work, in_lane), work);
-    for (const struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next)
+    for (struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next)
         if (shelf->work_count && competes(its, shelf_smallest(shelf)))
             shelf_each(shelf, count_if_ahead, &ahead);
     own_lane_free(&own);

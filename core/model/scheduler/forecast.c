@@ -81,18 +81,18 @@ static void on_preempt(void *data, struct sched_grant *grant, const char *whom, 
 static struct sched_owner *copy_owner(struct future *future, struct sched_owner *owner)
 {
     const struct forecaster *forecaster = future->forecaster;
-    if (owner->copy)
-        return owner->copy;
+    if (owner->extra->copy)
+        return owner->extra->copy;
     struct played_job *job = &future->jobs[future->job_count++];
     *job = (struct played_job){.original = owner};
     if (owner->data)
         job->usual_ms = forecaster->usual_ms(forecaster->data, owner->data);
-    owner->copy = sched_owner_add(future->sched, owner->name, owner->user->name, owner->priority,
+    owner_extra(owner)->copy = sched_owner_add(future->sched, owner->name, owner->user->name, owner->priority,
                                   owner->order);
-    sched_owner_set_data(owner->copy, job);
-    sched_owner_set_preemptible(owner->copy, owner->is_preemptible, owner->grace_ms);
-    sched_owner_set_foreign(owner->copy, owner_foreign(owner));
-    return owner->copy;
+    sched_owner_set_data(owner->extra->copy, job);
+    sched_owner_set_preemptible(owner->extra->copy, owner->is_preemptible, owner->grace_ms);
+    sched_owner_set_foreign(owner->extra->copy, owner_foreign(owner));
+    return owner->extra->copy;
 }
 
 static void copy_node(struct future *future, const struct sched_node *node)
@@ -136,26 +136,30 @@ static struct played_work *copy_work(struct future *future, struct sched_work *w
         apply(&request, owner, advice);
     struct sched_work *copy = sched_work_add(owner, &request);
     if (!advice) {
-        copy->claim = work->claim;
-        copy->cleared_for_in = work->cleared_for_in;
-        copy->overtaken_at = work->overtaken_at;
+        work_extra(copy)->claim = work->extra->claim;
+        work_extra(copy)->cleared_for_in = work->extra->cleared_for_in;
+        work_extra(copy)->overtaken_at = work->extra->overtaken_at;
         work_set_age(copy, work->age);
     }
     future->unstarted++;
     return played;
 }
 
-static void copy_users(struct sched *copy, const struct sched *sched)
+struct user_copying {
+    struct sched *copy;
+    const struct sched *original;
+};
+
+static void copy_user(void *data, struct user *made)
 {
-    for (struct user *made = copy->users; made; made = made->hh.next) {
-        const struct user *user = user_find(sched, made->name);
-        made->recent = user->recent;
-        made->charged = user->charged;
-        made->served_at = user->served_at;
-        if (made->charged)
-            user_hold(copy, made);
-        user_update_standing(copy, made);
-    }
+    const struct user_copying *copying = data;
+    const struct user *user = user_find(copying->original, made->name);
+    made->recent = user->recent;
+    made->charged = user->charged;
+    made->served_at = user->served_at;
+    if (made->charged)
+        user_hold(copying->copy, made);
+    user_update_standing(copying->copy, made);
 }
 
 static size_t count_turns(const struct sched *sched)
@@ -223,14 +227,14 @@ static const struct played_work *copy_waiting(struct future *future, const struc
             copy_one(&copying, CONTAINER_OF(lane->works.items[i], struct sched_work, in_lane));
     for (const struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next)
         shelf_each(shelf, copy_one, &copying);
-    copy_users(future->sched, sched);
+    users_each(future->sched, copy_user, &(struct user_copying){future->sched, sched});
     return copying.found;
 }
 
 static void future_close(struct future *future)
 {
     for (size_t i = 0; i < future->job_count; i++)
-        future->jobs[i].original->copy = NULL;
+        owner_extra(future->jobs[i].original)->copy = NULL;
     sched_free(future->sched);
     free(future->jobs);
     free(future->works);
@@ -256,7 +260,7 @@ static void queue_again(struct future *future, const struct sched_grant *grant)
     struct played_job *job = grant->owner->data;
     struct sched_work *work = job_work(grant->owner), *original = job_work(job->original);
     job->preempted++;
-    if (!original || (grant->is_rank && grant->owner->jobs > 1))
+    if (!original || (grant->is_rank && grant->owner->extra->jobs > 1))
         return;
     if (!work) {
         struct sched_request request = work_request(original);
@@ -276,13 +280,13 @@ static void release_until(struct future *future, int64_t now_ms)
             struct played_grant *each = &future->grants[i];
             struct sched_owner *owner = each->grant->owner;
             const struct played_job *job = owner->data;
-            if (each->end.at_ms > now_ms && (owner->jobs || !job->original->jobs))
+            if (each->end.at_ms > now_ms && (owner->extra->jobs || !job->original->extra->jobs))
                 continue;
             future->basis |= each->end.basis;
             if (each->grant->is_preempted && each->grant->kind == SCHED_JOB)
                 queue_again(future, each->grant);
             sched_grant_release(each->grant);
-            if (!owner->jobs && job->original->jobs)
+            if (!owner->extra->jobs && job->original->extra->jobs)
                 sched_owner_set_foreign(owner, &(struct resources){0});
             *each = future->grants[--future->grant_count];
         }
@@ -317,16 +321,16 @@ void sched_forecast(struct sched *sched, const struct forecaster *forecaster)
     play(&future, NULL);
     for (const struct played_work *work = future.works; work < future.works + future.work_count;
          work++) {
-        work->original->expectation = work->expectation;
-        work->original->expected_in = sched->forecast;
+        work_extra(work->original)->expectation = work->expectation;
+        work_extra(work->original)->expected_in = sched->forecast;
     }
     future_close(&future);
 }
 
 struct expectation sched_work_expectation(const struct sched_work *work)
 {
-    bool is_current = work->count && work->expected_in == work->owner->sched->forecast;
-    return is_current ? work->expectation : (struct expectation){0};
+    bool is_current = work->count && work->extra->expected_in == work->owner->sched->forecast;
+    return is_current ? work->extra->expectation : (struct expectation){0};
 }
 
 struct expectation forecast_one(const struct sched_work *work, const struct forecaster *forecaster,

@@ -19,10 +19,10 @@ static void on_grant(void *data, struct sched_grant *grant)
     struct sched_work *work = group->resident.work;
     grant->group = group;
     grant->bundle = bundle_new(grant);
-    work->bundles[work->missing[group->arrived++]].node = grant->bundle;
-    if (group->arrived < work->missing_count)
+    work->extra->bundles[work->extra->missing[group->arrived++]].node = grant->bundle;
+    if (group->arrived < work->extra->missing_count)
         return;
-    group->arrived = work->missing_count = 0;
+    group->arrived = work_extra(work)->missing_count = 0;
     group->is_placed = true;
     group->resident.started_ms = group->resident.used_ms = grant->started_ms;
     wait_finish_group(group->resident.scope->graph, group);
@@ -45,13 +45,14 @@ struct group *group_create(const struct resident_request *request, const struct 
     for (size_t i = 0; i < count; i++)
         resources_add(&whole.shape, &bundles[i], 1);
     struct sched_work *work = sched_work_add(request->scope->owner, &whole);
-    work->strategy = strategy;
-    work->bundle_count = work->missing_count = count;
-    work->bundles = xcalloc(count, sizeof *work->bundles);
-    work->missing = xcalloc(count, sizeof *work->missing);
+    struct work_extra *extra = work_extra(work);
+    extra->strategy = strategy;
+    extra->bundle_count = extra->missing_count = count;
+    extra->bundles = xcalloc(count, sizeof *extra->bundles);
+    extra->missing = xcalloc(count, sizeof *extra->missing);
     for (size_t i = 0; i < count; i++) {
-        work->bundles[i].shape = shape_get(graph->sched, &bundles[i]);
-        work->missing[i] = i;
+        extra->bundles[i].shape = shape_get(graph->sched, &bundles[i]);
+        extra->missing[i] = i;
     }
     group->resident.work = work;
     sched_work_set_count(work, 1);
@@ -61,9 +62,9 @@ struct group *group_create(const struct resident_request *request, const struct 
 
 static void release_bundle(struct sched_work *work, size_t index)
 {
-    struct sched_node *bundle = work->bundles[index].node;
-    work->bundles[index].node = NULL;
-    work->missing[work->missing_count++] = index;
+    struct sched_node *bundle = work->extra->bundles[index].node;
+    work->extra->bundles[index].node = NULL;
+    work->extra->missing[work_extra(work)->missing_count++] = index;
     sched_grant_release(bundle->bundle_of);
     free(bundle);
 }
@@ -75,10 +76,10 @@ void group_tidy(struct group *group)
     resident->used_ms = resident->scope->graph->sched->now_ms;
     if (!resident->end.text)
         return;
-    for (size_t i = 0; i < work->bundle_count; i++)
-        if (work->bundles[i].node && !work->bundles[i].node->grants)
+    for (size_t i = 0; i < work->extra->bundle_count; i++)
+        if (work->extra->bundles[i].node && !work->extra->bundles[i].node->grants)
             release_bundle(work, i);
-    if (work->missing_count < work->bundle_count)
+    if (work->extra->missing_count < work->extra->bundle_count)
         return;
     sched_work_remove(work);
     resident->work = NULL;
@@ -91,7 +92,7 @@ void group_bundle_lost(struct sched_grant *grant)
     struct group *group = grant->group;
     struct sched_work *work = group->resident.work;
     size_t index = 0;
-    while (work->bundles[index].node != grant->bundle)
+    while (work->extra->bundles[index].node != grant->bundle)
         index++;
     release_bundle(work, index);
     group->is_placed = false;
@@ -146,8 +147,8 @@ void group_end(struct group *group, const char *code, const char *reason)
             actor_end(actor, code, text);
     fail_queued(graph, resident->id, text);
     for (size_t i = 0; i < group->bundle_count; i++)
-        if (resident->work->bundles[i].node)
-            stop_running(resident->work->bundles[i].node, text);
+        if (resident->work->extra->bundles[i].node)
+            stop_running(resident->work->extra->bundles[i].node, text);
     free(text);
     wait_finish_group(graph, group);
     value_tell(graph);
@@ -157,15 +158,15 @@ void group_end(struct group *group, const char *code, const char *reason)
 struct sched_node *group_node(const struct group *group, size_t bundle)
 {
     struct sched_node *node =
-        group->resident.work ? group->resident.work->bundles[bundle].node : NULL;
+        group->resident.work ? group->resident.work->extra->bundles[bundle].node : NULL;
     return node ? ledger_machine(node) : NULL;
 }
 
 int64_t group_unused_since_ms(const struct group *group)
 {
     const struct sched_work *work = group->resident.work;
-    for (size_t i = 0; work && i < work->bundle_count; i++)
-        if (work->bundles[i].node && work->bundles[i].node->grants)
+    for (size_t i = 0; work && i < work->extra->bundle_count; i++)
+        if (work->extra->bundles[i].node && work->extra->bundles[i].node->grants)
             return 0;
     return group->resident.used_ms;
 }

@@ -8,7 +8,7 @@
 static void put(struct heap *heap, size_t at, struct heap_item *item)
 {
     heap->items[at] = item;
-    item->place = at + 1;
+    item->place = (uint32_t)at + 1;
 }
 
 static void sift(struct heap *heap, struct heap_item *item)
@@ -55,9 +55,24 @@ void heap_reorder(struct heap *heap, struct heap_item *item)
         sum_up(heap, MAX(before, item->place));
 }
 
+static void grow(struct heap *heap)
+{
+    if (!heap->capacity) {
+        heap->items = &heap->only;
+        heap->capacity = 1;
+        return;
+    }
+    bool has_array = heap->capacity > 1;
+    heap->capacity += heap->capacity / 2 + 2;
+    heap->items = xrealloc(has_array ? heap->items : NULL, heap->capacity * sizeof(struct heap_item *));
+    if (!has_array)
+        heap->items[0] = heap->only;
+}
+
 void heap_add(struct heap *heap, struct heap_item *item)
 {
-    heap->items = xgrow(heap->items, heap->count, &heap->capacity, sizeof(struct heap_item *));
+    if (heap->count == heap->capacity)
+        grow(heap);
     put(heap, heap->count++, item);
     heap_update(heap, item);
 }
@@ -77,6 +92,7 @@ void heap_remove(struct heap *heap, struct heap_item *item)
 
 void heap_free(struct heap *heap)
 {
-    free(heap->items);
+    if (heap->capacity > 1)
+        free(heap->items);
     *heap = (struct heap){.rules = heap->rules};
 }

@@ -1,12 +1,13 @@
 /* A binary heap whose items know their place, so that any can be moved or removed. It owns only
- * its array. */
+ * its array, and may not be moved while it has one. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct heap_item {
-    size_t place; /* from 1; 0 outside a heap */
+    uint32_t place; /* from 1; 0 outside a heap */
 };
 
 struct heap_rules {
@@ -18,8 +19,8 @@ struct heap_rules {
 struct heap {
     const struct heap_rules *rules;
     struct heap_item **items;
-    size_t count;
-    size_t capacity;
+    uint32_t count, capacity;
+    struct heap_item *only; /* the array, as long as one item is all that it has had */
 };
 
 void heap_add(struct heap *heap, struct heap_item *item);

@@ -27,8 +27,7 @@ struct shape *shape_select(struct sched *sched, const struct resources *amounts,
     for (size_t i = 0; i < amounts->count; i++)
         if (amounts->items[i].amount > 0)
             need.amounts.items[need.amounts.count++] = amounts->items[i];
-    size_t length =
-        offsetof(struct resources, items) + need.amounts.count * sizeof(struct resource);
+    size_t length = resources_size(&need.amounts);
     struct buf key = {0};
     if (selector) {
         buf_add(&key, &need.amounts, length);
@@ -427,8 +426,7 @@ void sched_free(struct sched *sched)
         sched_owner_remove(owner);
     }
     backlog_dissolve(sched);
-    while (sched->users)
-        user_free(sched, sched->users);
+    user_free_all(sched);
     heap_free(&sched->turns);
     free(sched->scratch.items);
     free(sched);

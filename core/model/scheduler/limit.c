@@ -16,10 +16,12 @@
 /* Of all the copies that start at once. */
 int64_t work_amount(const struct sched_work *work, const char *name)
 {
-    if (!work->bundles)
+    if (!work->shape)
+        return backlog_amount(work, name) * (int64_t)work_copies(work);
+    if (!work->extra->bundles)
         return resources_get(&work->shape->need.amounts, name) * (int64_t)work_copies(work);
     int64_t sum = 0;
-    for (size_t i = 0; i < work->missing_count; i++)
+    for (size_t i = 0; i < work->extra->missing_count; i++)
         sum += resources_get(&work_shape(work, i)->need.amounts, name);
     return sum;
 }
@@ -51,7 +53,7 @@ static const struct resource *passed_with(const struct sched_work *work,
 
 const struct resource *limit_passed(const struct sched_work *work)
 {
-    return work->group ? NULL : passed_with(work, NULL); /* the group has been charged for it */
+    return work->extra->group ? NULL : passed_with(work, NULL); /* the group has been charged for it */
 }
 
 static bool fits_empty_cluster(const struct sched_work *work)
@@ -91,7 +93,7 @@ const struct sched_work *limit_kept_for(const struct sched_work *work)
     if (!user->rules->max.count || work->kind != SCHED_JOB || work->owner->is_preemptible)
         return NULL;
     struct lane *lane;
-    DL_FOREACH (user->waiting, lane) {
+    DL_FOREACH (user_lanes(user), lane) {
         const struct sched_work *other = lane_first(lane);
         if (lane != work->lane && lane->key.kind == SCHED_JOB && !lane->key.is_preemptible &&
             work_precedes(other, work) && passed_with(work, other) && lane_could_ever_start(lane))
@@ -136,9 +138,9 @@ static void allot(const struct user *user)
 {
     struct lane **lanes = NULL, *lane;
     size_t count = 0, capacity = 0;
-    DL_FOREACH (user->waiting, lane) {
+    DL_FOREACH (user_lanes(user), lane) {
         lane->allotted = lane_items(lane);
-        if (user->rules->max.count && !lane_first(lane)->group) {
+        if (user->rules->max.count && !lane_first(lane)->extra->group) {
             lanes = xgrow(lanes, count, &capacity, sizeof(struct lane *));
             lanes[count++] = lane;
         }
@@ -157,13 +159,13 @@ static void allot(const struct user *user)
 void limit_allot(const struct sched *sched)
 {
     for (const struct lane *lane = sched->lanes; lane; lane = lane->hh.next)
-        if (lane == lane->key.user->waiting)
+        if (lane == user_lanes(lane->key.user))
             allot(lane->key.user);
     for (struct shelf *shelf = sched->shelves; shelf; shelf = shelf->hh.next) {
         const struct user *user = shelf->key.user;
         if (!user || !shelf->work_count)
             shelf->allotted = shelf_items(shelf);
-        else if (!user->waiting && user->piles->shelf == shelf)
+        else if (!user->lanes && user->piles->shelf == shelf)
             allot(user);
     }
 }
@@ -188,7 +190,7 @@ static void describe_use(struct buf *out, const struct sched_work *work, const s
     DL_FOREACH (work->owner->sched->holding, owner)
         if (owner->user == work->owner->user && !owner->is_preemptible)
             holders_offer(&holders, owner,
-                          resources_get(owner->held, max->name) +
+                          resources_get(owner->extra->held, max->name) +
                               resources_get(owner_foreign(owner), max->name));
     buf_add_text(out, ", of which ");
     room_describe_amount(out, max->name, max->amount - limit_left(work, max));

@@ -9,6 +9,28 @@
 
 #include "core/model/scheduler/backlog.h"
 
+static const struct owner_extra no_owner_extra;
+static const struct work_extra no_work_extra;
+
+struct owner_extra *owner_extra(struct sched_owner *owner)
+{
+    if (owner->extra == &no_owner_extra)
+        owner->extra = xcalloc(1, sizeof no_owner_extra);
+    return (struct owner_extra *)owner->extra;
+}
+
+struct work_extra *work_extra(struct sched_work *work)
+{
+    if (work->extra == &no_work_extra)
+        work->extra = xcalloc(1, sizeof no_work_extra);
+    return (struct work_extra *)work->extra;
+}
+
+struct lane *user_lanes(const struct user *user)
+{
+    return user->lanes ? user->lanes->all : NULL;
+}
+
 static double dominant_share(const struct sched *sched, const struct resources *held, int64_t jobs)
 {
     double share = sched->job_limit ? (double)jobs / (double)sched->job_limit : 0;
@@ -26,8 +48,8 @@ bool work_precedes(const struct sched_work *a, const struct sched_work *b)
     const struct user *a_user = a->owner->user, *b_user = b->owner->user;
     if (a->owner->priority != b->owner->priority)
         return a->owner->priority > b->owner->priority;
-    if (a->overtaken_at || b->overtaken_at)
-        return a->overtaken_at && (!b->overtaken_at || a->overtaken_at < b->overtaken_at);
+    if (a->extra->overtaken_at || b->extra->overtaken_at)
+        return a->extra->overtaken_at && (!b->extra->overtaken_at || a->extra->overtaken_at < b->extra->overtaken_at);
     if (a_user->standing != b_user->standing)
         return a_user->standing < b_user->standing;
     /* Where one job fills the cluster every share is 0 when it ends, so users take turns. */
@@ -63,9 +85,10 @@ struct sched_work **lane_in_order(const struct lane *lane, size_t count)
     return works;
 }
 
-static struct lane *user_first(const struct user *user)
+static struct lane *user_first(const struct heap_item *in_pass)
 {
-    return CONTAINER_OF(user->lanes.items[0], struct lane, in_pass);
+    const struct user_lanes *lanes = CONTAINER_OF(in_pass, struct user_lanes, in_pass);
+    return CONTAINER_OF(lanes->in_turn.items[0], struct lane, in_pass);
 }
 
 bool work_item_precedes(const struct heap_item *a, const struct heap_item *b)
@@ -82,8 +105,8 @@ static bool lane_precedes(const struct heap_item *a, const struct heap_item *b)
 
 static bool user_precedes(const struct heap_item *a, const struct heap_item *b)
 {
-    return work_precedes(lane_first(user_first(CONTAINER_OF(a, struct user, in_pass))),
-                         lane_first(user_first(CONTAINER_OF(b, struct user, in_pass))));
+    return work_precedes(lane_first(user_first(a)),
+                         lane_first(user_first(b)));
 }
 
 static const struct heap_rules work_rules = {work_item_precedes, NULL};
@@ -92,8 +115,8 @@ static const struct heap_rules user_rules = {user_precedes, NULL};
 
 static void lane_moved(struct sched *sched, struct lane *lane)
 {
-    heap_update(&lane->key.user->lanes, &lane->in_pass);
-    heap_update(&sched->turns, &lane->key.user->in_pass);
+    heap_update(&lane->key.user->lanes->in_turn, &lane->in_pass);
+    heap_update(&sched->turns, &lane->key.user->lanes->in_pass);
 }
 
 static void work_moved(struct sched_work *work)
@@ -109,11 +132,11 @@ static void work_moved(struct sched_work *work)
 static void skip(struct sched *sched, struct lane *lane)
 {
     struct user *user = lane->key.user;
-    heap_remove(&user->lanes, &lane->in_pass);
-    if (user->lanes.count)
-        heap_update(&sched->turns, &user->in_pass);
+    heap_remove(&user->lanes->in_turn, &lane->in_pass);
+    if (user->lanes->in_turn.count)
+        heap_update(&sched->turns, &user->lanes->in_pass);
     else
-        heap_remove(&sched->turns, &user->in_pass);
+        heap_remove(&sched->turns, &user->lanes->in_pass);
 }
 
 void order_skip(struct lane *lane)
@@ -134,8 +157,8 @@ static struct lane_key key_of(const struct sched_work *work)
     memset(&key, 0, sizeof key);
     key.user = owner->user;
     key.shape = work->shape;
-    key.bundles = work->bundles ? work : work->group;
-    key.bundle = work->bundle;
+    key.bundles = work->extra->bundles ? work : work->extra->group;
+    key.bundle = work->extra->bundle;
     key.together = work->together ? work->count : 0;
     key.time_limit_ms = work->time_limit_ms;
     key.is_preemptible = owner->is_preemptible;
@@ -152,6 +175,27 @@ static struct lane *find_lane(const struct sched_work *work)
     return lane;
 }
 
+static void list_lane(struct lane *lane)
+{
+    struct user *user = lane->key.user;
+    if (!user->lanes) {
+        user->lanes = xmalloc(sizeof *user->lanes);
+        *user->lanes = (struct user_lanes){.in_turn.rules = &lane_rules};
+    }
+    DL_APPEND(user->lanes->all, lane);
+}
+
+static void unlist_lane(struct lane *lane)
+{
+    struct user *user = lane->key.user;
+    DL_DELETE(user->lanes->all, lane);
+    if (user->lanes->all)
+        return;
+    heap_free(&user->lanes->in_turn);
+    free(user->lanes);
+    user->lanes = NULL;
+}
+
 /* Makes the lane if that is NULL. */
 static void enter_lane(struct sched_work *work, struct lane *lane)
 {
@@ -161,7 +205,7 @@ static void enter_lane(struct sched_work *work, struct lane *lane)
         lane->key = key_of(work);
         lane->works.rules = &work_rules;
         HASH_ADD(hh, owner->sched->lanes, key, sizeof lane->key, lane);
-        DL_APPEND(owner->user->waiting, lane);
+        list_lane(lane);
     }
     work->lane = lane;
     count_in_lane(work, work->count);
@@ -183,7 +227,7 @@ static void enter(struct sched_work *work)
 {
     const struct sched_owner *owner = work->owner;
     struct lane *lane = find_lane(work);
-    work->share = dominant_share(owner->sched, owner_held(owner), owner->jobs);
+    work->share = dominant_share(owner->sched, owner_held(owner), owner->extra->jobs);
     if (lane || !backlog_add(work))
         enter_lane(work, lane);
 }
@@ -202,7 +246,7 @@ void work_leave_lane(struct sched_work *work)
     skip(sched, lane);
     backlog_forget_lane(lane);
     HASH_DEL(sched->lanes, lane);
-    DL_DELETE(lane->key.user->waiting, lane);
+    unlist_lane(lane);
     heap_free(&lane->works);
     why_clear(&lane->shortage.why);
     free(lane->held_for);
@@ -237,9 +281,9 @@ void work_set_age(struct sched_work *work, uint64_t age)
 
 void work_set_overtaken(struct sched_work *work, bool is_overtaken)
 {
-    if ((work->overtaken_at != 0) == is_overtaken)
+    if ((work->extra->overtaken_at != 0) == is_overtaken)
         return;
-    work->overtaken_at = is_overtaken ? ++work->owner->sched->serial : 0;
+    work_extra(work)->overtaken_at = is_overtaken ? ++work->owner->sched->serial : 0;
     work_moved(work);
 }
 
@@ -255,7 +299,7 @@ struct sched_work *sched_work_add(struct sched_owner *owner, const struct sched_
                             .time_limit_ms = request->time_limit_ms,
                             .on_grant = request->on_grant,
                             .data = request->data,
-                            .age = ++owner->sched->serial};
+                            .age = ++owner->sched->serial, .extra = &no_work_extra};
     DL_APPEND(owner->works, work);
     sched_work_set_count(work, request->count);
     return work;
@@ -264,8 +308,8 @@ struct sched_work *sched_work_add(struct sched_owner *owner, const struct sched_
 struct sched_request work_request(const struct sched_work *work)
 {
     return (struct sched_request){.kind = work->kind,
-                                  .shape = work->shape->need.amounts,
-                                  .selector = work->shape->selector,
+                                  .shape = work_amounts(work),
+                                  .selector = work_selector(work),
                                   .count = work->count,
                                   .together = work->together,
                                   .is_array = work->is_array,
@@ -277,10 +321,12 @@ void sched_work_remove(struct sched_work *work)
     struct sched *sched = work->owner->sched;
     sched_work_set_count(work, 0);
     DL_DELETE(work->owner->works, work);
-    for (size_t i = 0; i < work->bundle_count; i++)
-        shape_put(sched, work->bundles[i].shape);
-    free(work->bundles);
-    free(work->missing);
+    for (size_t i = 0; i < work->extra->bundle_count; i++)
+        shape_put(sched, work->extra->bundles[i].shape);
+    free(work->extra->bundles);
+    free(work->extra->missing);
+    if (work->extra != &no_work_extra)
+        free(work_extra(work));
     shape_put(sched, work->shape);
     free(work);
 }
@@ -290,14 +336,14 @@ static void owner_reshare(struct sched_owner *owner)
     struct sched_work *work;
     DL_FOREACH (owner->works, work)
         if (work->count) {
-            work->share = dominant_share(owner->sched, owner_held(owner), owner->jobs);
+            work->share = dominant_share(owner->sched, owner_held(owner), owner->extra->jobs);
             work_moved(work);
         }
 }
 
 static void user_reshare(const struct sched *sched, struct user *user)
 {
-    user->share = dominant_share(sched, &user->holdings->held, user->holdings->jobs);
+    user->holdings->share = dominant_share(sched, &user->holdings->held, user->holdings->jobs);
     user_update_standing(sched, user);
 }
 
@@ -312,7 +358,7 @@ static void charge_user(const struct sched_owner *owner, const struct resources 
 
 void owner_count_loan(struct sched_owner *owner, int64_t cpus)
 {
-    owner->lent_cpus += cpus;
+    owner_extra(owner)->lent_cpus += cpus;
     user_hold(owner->sched, owner->user)->lent_cpus += owner->is_preemptible ? 0 : cpus;
 }
 
@@ -320,12 +366,12 @@ static const struct resources none;
 
 const struct resources *owner_held(const struct sched_owner *owner)
 {
-    return owner->held ? owner->held : &none;
+    return owner->extra->held ? owner->extra->held : &none;
 }
 
 const struct resources *owner_foreign(const struct sched_owner *owner)
 {
-    return owner->foreign ? owner->foreign : &none;
+    return owner->extra->foreign ? owner->extra->foreign : &none;
 }
 
 bool sched_owner_set_foreign(struct sched_owner *owner, const struct resources *held)
@@ -334,8 +380,8 @@ bool sched_owner_set_foreign(struct sched_owner *owner, const struct resources *
         return false;
     charge_user(owner, owner_foreign(owner), -1);
     charge_user(owner, held, 1);
-    free(owner->foreign);
-    owner->foreign =
+    free(owner->extra->foreign);
+    owner_extra(owner)->foreign =
         resources_empty(held) ? NULL : memcpy(xmalloc(sizeof *held), held, sizeof *held);
     return true;
 }
@@ -346,31 +392,32 @@ void owner_count_grant(struct sched_owner *owner, struct sched_grant *grant, int
     struct user *user = owner->user;
     if (grant->node->bundle_of)
         return; /* the group has been charged for it */
-    if (!owner->grant_count) {
+    if (!owner->extra->grant_count) {
         DL_DELETE(sched->unserved, owner);
         DL_APPEND(sched->holding, owner);
-        owner->held = xcalloc(1, sizeof *owner->held);
+        owner_extra(owner)->held = xcalloc(1, sizeof *owner->extra->held);
     }
-    owner->grant_count += times;
-    resources_add(owner->held, &grant->shape->need.amounts, times);
-    if (!owner->grant_count) {
+    owner_extra(owner)->grant_count += times;
+    resources_add(owner->extra->held, &grant->shape->need.amounts, times);
+    if (!owner->extra->grant_count) {
         DL_DELETE(sched->holding, owner);
         DL_APPEND(sched->unserved, owner);
-        free(owner->held);
-        owner->held = NULL;
+        free(owner->extra->held);
+        owner_extra(owner)->held = NULL;
     }
     int jobs = grant->kind == SCHED_JOB ? times : 0;
-    owner->jobs += jobs;
+    owner_extra(owner)->jobs += jobs;
     user_hold(sched, user)->jobs += jobs;
     user->holdings->grant_count += times;
     if (times > 0) {
         user->served_at = ++sched->serial;
-        DL_APPEND2(owner->grants, grant, owner_prev, owner_next);
+        DL_APPEND2(owner_extra(owner)->grants, grant, owner_prev, owner_next);
     } else {
-        DL_DELETE2(owner->grants, grant, owner_prev, owner_next);
+        DL_DELETE2(owner_extra(owner)->grants, grant, owner_prev, owner_next);
     }
     charge_user(owner, &grant->shape->need.amounts, times);
-    heap_update(&sched->turns, &user->in_pass);
+    if (user->lanes)
+        heap_update(&sched->turns, &user->lanes->in_pass);
     owner_reshare(owner);
 }
 
@@ -378,11 +425,10 @@ struct sched_owner *sched_owner_add(struct sched *sched, const char *name, const
                                     int priority, uint64_t order)
 {
     struct user *user = user_get(sched, user_name ? user_name : "");
-    user->lanes.rules = &lane_rules;
     user->owner_count++;
     struct sched_owner *owner = xmalloc(sizeof *owner);
     *owner = (struct sched_owner){
-        .sched = sched, .name = name, .user = user, .priority = priority, .order = order};
+        .sched = sched, .name = name, .user = user, .priority = priority, .order = order, .extra = &no_owner_extra};
     DL_APPEND(sched->unserved, owner);
     return owner;
 }
@@ -428,11 +474,11 @@ void sched_owner_set_preemptible(struct sched_owner *owner, bool is_preemptible,
         return;
     leave_lanes(owner);
     owner->is_preemptible = is_preemptible;
-    if (owner->held || owner->foreign) {
+    if (owner->extra->held || owner->extra->foreign) {
         struct holdings *holdings = user_hold(owner->sched, owner->user);
         resources_add(&holdings->preemptible, owner_held(owner), times);
         resources_add(&holdings->preemptible, owner_foreign(owner), times);
-        holdings->lent_cpus -= times * owner->lent_cpus;
+        holdings->lent_cpus -= times * owner->extra->lent_cpus;
     }
     enter_lanes(owner);
 }
@@ -441,8 +487,8 @@ void sched_owner_remove(struct sched_owner *owner)
 {
     owner->is_removed = true;
     sched_owner_set_data(owner, NULL);
-    if (owner->scope)
-        scope_end(owner->scope);
+    if (owner->extra->scope)
+        scope_end(owner->extra->scope);
     else
         owner_free(owner);
 }
@@ -450,11 +496,13 @@ void sched_owner_remove(struct sched_owner *owner)
 void owner_free(struct sched_owner *owner)
 {
     struct user *user = owner->user;
-    assert(!owner->grant_count && !owner->works);
+    assert(!owner->extra->grant_count && !owner->works);
     sched_owner_set_foreign(owner, &(struct resources){0});
     user->owner_count--;
     user_forget_if_gone(owner->sched, user);
     DL_DELETE(owner->sched->unserved, owner);
+    if (owner->extra != &no_owner_extra)
+        free(owner_extra(owner));
     free(owner);
 }
 
@@ -471,11 +519,11 @@ static void reshare_all(struct sched *sched)
 void order_enter(struct sched *sched, struct lane *lane)
 {
     struct user *user = lane->key.user;
-    heap_add(&user->lanes, &lane->in_pass);
-    if (user->in_pass.place)
-        heap_update(&sched->turns, &user->in_pass);
+    heap_add(&user->lanes->in_turn, &lane->in_pass);
+    if (user->lanes->in_pass.place)
+        heap_update(&sched->turns, &user->lanes->in_pass);
     else
-        heap_add(&sched->turns, &user->in_pass);
+        heap_add(&sched->turns, &user->lanes->in_pass);
 }
 
 void order_begin(struct sched *sched)
@@ -495,5 +543,5 @@ void order_begin(struct sched *sched)
 struct lane *order_next(const struct sched *sched)
 {
     struct heap_item *first = sched->turns.count ? sched->turns.items[0] : NULL;
-    return first ? user_first(CONTAINER_OF(first, struct user, in_pass)) : NULL;
+    return first ? user_first(first) : NULL;
 }

@@ -13,6 +13,7 @@ struct pass {
     size_t blocked_count, blocked_capacity, reserved;
     struct start {
         const struct sched_work *work;
+        const struct shape *shape;
         uint64_t age;
         const struct sched_node *node;
     } starts[MAX_STARTS_KEPT];
@@ -25,7 +26,8 @@ static void work_start(struct sched_work *work, struct sched_node *const *nodes)
 {
     size_t count = work_copies(work);
     work_set_overtaken(work, false);
-    work->claim = (struct claim){0};
+    if (work->extra->claim.since_ms || work->extra->claim.number)
+        work_extra(work)->claim = (struct claim){0};
     sched_work_set_count(work, work->together ? 0 : work->count - 1);
     for (size_t i = 0; i < count; i++) {
         struct shape *shape = work_shape(work, i);
@@ -48,7 +50,7 @@ static bool was_overtaken(const struct pass *pass, const struct sched_work *work
                               ? start->age > work->age
                               : other->order > work->owner->order || start->work->count > 0;
         bool is_smaller =
-            work_copies(work) > 1 || !resources_fit(need, &start->work->shape->need.amounts);
+            work_copies(work) > 1 || !resources_fit(need, &start->shape->need.amounts);
         if (is_younger && is_smaller && other->priority == work->owner->priority &&
             (user ? other->user == user : resources_fit(need, &start->node->total)))
             return true;
@@ -60,7 +62,7 @@ static void pass_over(struct pass *pass, struct lane *lane)
 {
     struct sched_work *work = lane_first(lane);
     order_skip(lane);
-    if (backlog_pass_over(lane) || work->group)
+    if (backlog_pass_over(lane) || work->extra->group)
         return;
     if (was_overtaken(pass, work, NULL))
         work_set_overtaken(work, true);
@@ -93,11 +95,11 @@ static void note_start(struct pass *pass, const struct sched_work *work,
                        const struct sched_node *node)
 {
     size_t at = 0;
-    while (at < pass->start_count && pass->starts[at].work->shape != work->shape)
+    while (at < pass->start_count && pass->starts[at].shape != work->shape)
         at++;
-    if (at == MAX_STARTS_KEPT || work->group)
+    if (at == MAX_STARTS_KEPT || work->extra->group)
         return;
-    pass->starts[at] = (struct start){work, work->age, node};
+    pass->starts[at] = (struct start){work, work->shape, work->age, node};
     pass->start_count += at == pass->start_count;
 }
 
@@ -176,7 +178,7 @@ static void draw_past(struct pass *pass, const struct user *user)
         next = pile->next;
         draw_from(pass, pile->shelf);
     }
-    for (const struct lane *lane = user->waiting; lane && pass->sched->shelves; lane = lane->next)
+    for (const struct lane *lane = user_lanes(user); lane && pass->sched->shelves; lane = lane->next)
         if (lane->shelf && lane->shelf->next == lane)
             draw_from(pass, lane->shelf);
 }

@@ -37,7 +37,7 @@ struct sched_node *ranking_at(struct ranking *ranking, size_t index)
 
 size_t work_copies(const struct sched_work *work)
 {
-    return work->bundles ? work->missing_count : work->together ? (size_t)work->count : 1;
+    return work->extra->bundles ? work->extra->missing_count : work->together ? (size_t)work->count : 1;
 }
 
 bool work_is_at_job_limit(const struct sched_work *work)
@@ -49,7 +49,7 @@ bool work_is_at_job_limit(const struct sched_work *work)
 
 struct shape *work_shape(const struct sched_work *work, size_t copy)
 {
-    return work->bundles ? work->bundles[work->missing[copy]].shape : work->shape;
+    return work->extra->bundles ? work->extra->bundles[work->extra->missing[copy]].shape : work->shape;
 }
 
 /* Lower is better. Nodes with GPUs or custom resources that the work has no use for come last, and
@@ -110,7 +110,7 @@ bool place_has_any(struct shape *shape)
 
 bool place_may_fit(const struct sched_work *work)
 {
-    return work->group || place_has_any(work_shape(work, 0));
+    return work->extra->group || place_has_any(work_shape(work, 0));
 }
 
 /* Whom work past its user's limit must leave the whole node to, or NULL. */
@@ -173,11 +173,11 @@ bool place_has_process_room(const struct sched_node *node)
 
 bool place_allows(const struct sched_work *work, const struct sched_node *node)
 {
-    if (!work->group || !node->bundle_of)
-        return !work->group && !node->bundle_of;
-    if (work->bundle >= 0)
-        return work->group->bundles[work->bundle].node == node;
-    return node->bundle_of->group == work->group->data;
+    if (!work->extra->group || !node->bundle_of)
+        return !work->extra->group && !node->bundle_of;
+    if (work->extra->bundle >= 0)
+        return work->extra->group->extra->bundles[work->extra->bundle].node == node;
+    return node->bundle_of->group == work->extra->group->data;
 }
 
 static bool admits(struct sched_node *node, const struct sched_work *work)
@@ -249,9 +249,9 @@ static struct sched_node *place_one(const struct sched_work *work)
 
 static struct sched_node *place_in_group(const struct sched_work *work)
 {
-    size_t end = work->bundle < 0 ? work->group->bundle_count : (size_t)work->bundle + 1;
-    for (size_t i = work->bundle < 0 ? 0 : (size_t)work->bundle; i < end; i++) {
-        struct sched_node *node = work->group->bundles[i].node;
+    size_t end = work->extra->bundle < 0 ? work->extra->group->extra->bundle_count : (size_t)work->extra->bundle + 1;
+    for (size_t i = work->extra->bundle < 0 ? 0 : (size_t)work->extra->bundle; i < end; i++) {
+        struct sched_node *node = work->extra->group->extra->bundles[i].node;
         if (node && admits(node, work))
             return node;
     }
@@ -265,12 +265,12 @@ static bool place_whole(const struct sched_work *work, struct ranking *ranking,
     for (size_t i = 0; (node = ranking_at(ranking, i)); i++) {
         struct room room = node->trial;
         size_t copy = 0;
-        for (; copy < work->missing_count && room_fits(&room, &work_shape(work, copy)->need);
+        for (; copy < work->extra->missing_count && room_fits(&room, &work_shape(work, copy)->need);
              copy++) {
             room_take(&room, &work_shape(work, copy)->need);
             nodes[copy] = node;
         }
-        if (copy == work->missing_count)
+        if (copy == work->extra->missing_count)
             return true;
     }
     return false;
@@ -322,12 +322,12 @@ static struct turn *order_turns(const struct sched_work *work, const struct rank
     struct turn *turns = xcalloc(count, sizeof *turns);
     for (size_t i = 0; i < count; i++) {
         turns[i] = (struct turn){.copy = i, .need = &work_shape(work, i)->need};
-        if (work->bundles)
+        if (work->extra->bundles)
             turns[i].choices = i && turns[i].need == turns[i - 1].need
                                    ? turns[i - 1].choices
                                    : count_fits(ranking, turns[i].need);
     }
-    if (work->bundles)
+    if (work->extra->bundles)
         qsort(turns, count, sizeof *turns, compare_turns);
     return turns;
 }
@@ -354,7 +354,7 @@ static bool search(const struct sched_work *work, struct ranking *ranking, struc
 {
     enum { MAX_STEPS = 2000 };
     size_t count = work_copies(work), from = 0;
-    size_t most = work->strategy == SCHED_STRICT_SPREAD ? 0 : SIZE_MAX;
+    size_t most = work->extra->strategy == SCHED_STRICT_SPREAD ? 0 : SIZE_MAX;
     struct resources spare = {0};
     while (placed)
         take_back(&turns[--placed], nodes);
@@ -383,7 +383,7 @@ static bool place_each(const struct sched_work *work, struct ranking *ranking,
                        struct sched_node **nodes)
 {
     size_t count = work_copies(work), from = 0, most = 0, placed = 0;
-    bool packs = !work->bundles || work->strategy == SCHED_PACK;
+    bool packs = !work->extra->bundles || work->extra->strategy == SCHED_PACK;
     struct turn *turns = order_turns(work, ranking);
     for (; placed < count; placed++) {
         const struct need *need = turns[placed].need;
@@ -392,7 +392,7 @@ static bool place_each(const struct sched_work *work, struct ranking *ranking,
             most = packs && !work->shape->is_spread ? count : 0;
         }
         struct sched_node *node = next_fit(ranking, &from, need, most);
-        while (!node && !packs && work->strategy == SCHED_SPREAD && count_fits(ranking, need)) {
+        while (!node && !packs && work->extra->strategy == SCHED_SPREAD && count_fits(ranking, need)) {
             from = 0;
             node = next_fit(ranking, &from, need, ++most);
         }
@@ -409,24 +409,24 @@ static bool place_each(const struct sched_work *work, struct ranking *ranking,
 bool place_in_trial(const struct sched_work *work, struct ranking *ranking,
                     struct sched_node **nodes)
 {
-    if (work->bundles && (work->strategy == SCHED_PACK || work->strategy == SCHED_STRICT_PACK) &&
+    if (work->extra->bundles && (work->extra->strategy == SCHED_PACK || work->extra->strategy == SCHED_STRICT_PACK) &&
         place_whole(work, ranking, nodes))
         return true;
-    if (work->bundles && work->strategy == SCHED_STRICT_PACK)
+    if (work->extra->bundles && work->extra->strategy == SCHED_STRICT_PACK)
         return false;
     for (size_t i = 0; i < ranking->count; i++)
         ranking->items[i].node->trial_copies = 0;
-    for (size_t i = 0; work->bundles && i < work->bundle_count; i++)
-        if (work->bundles[i].node)
-            ledger_machine(work->bundles[i].node)->trial_copies++;
+    for (size_t i = 0; work->extra->bundles && i < work->extra->bundle_count; i++)
+        if (work->extra->bundles[i].node)
+            ledger_machine(work->extra->bundles[i].node)->trial_copies++;
     return place_each(work, ranking, nodes);
 }
 
 bool place_now(const struct sched_work *work, struct sched_node **nodes)
 {
     struct sched *sched = work->owner->sched;
-    if (!work->together && !work->bundles)
-        return (*nodes = work->group ? place_in_group(work) : place_one(work));
+    if (!work->together && !work->extra->bundles)
+        return (*nodes = work->extra->group ? place_in_group(work) : place_one(work));
 
     struct ranking *ranking = &sched->scratch;
     const char *held_for = NULL;
@@ -434,7 +434,7 @@ bool place_now(const struct sched_work *work, struct sched_node **nodes)
     struct sched_node *node;
     DL_FOREACH (sched->nodes, node) {
         if (!node->is_open || !shape_takes(work->shape, node) ||
-            (!work->bundles && !room_fits(&node->room, &work->shape->need)))
+            (!work->extra->bundles && !room_fits(&node->room, &work->shape->need)))
             continue;
         offer(node, work);
         ranking_add(ranking, node, packing_key(node, &work->shape->need));

@@ -51,7 +51,7 @@ struct clearing {
 
 static struct sched_grant *first_grant(const struct victim *victim)
 {
-    return victim->is_whole_job ? victim->grant->owner->grants : victim->grant;
+    return victim->is_whole_job ? victim->grant->owner->extra->grants : victim->grant;
 }
 
 static struct sched_grant *next_grant(const struct victim *victim, const struct sched_grant *grant)
@@ -156,7 +156,7 @@ static struct site *clear_for_copy(struct clearing *clearing, const struct need 
         size_t count = search.best.count;
         int64_t lost_ms = search.best.lost_ms;
         if (!may_take(site, work) ||
-            (site->copies && (work->strategy == SCHED_STRICT_SPREAD || work->shape->is_spread)))
+            (site->copies && (work->extra->strategy == SCHED_STRICT_SPREAD || work->shape->is_spread)))
             continue;
         search.site = site;
         search.steps_left = MAX_STEPS;
@@ -263,9 +263,9 @@ static void promise(struct clearing *clearing, struct sched_work *work, struct s
     }
     if (!waits_for_clearing)
         return;
-    if (work == lane_first(work->lane) && work->cleared_for_in != clearing->sched->pass)
+    if (work == lane_first(work->lane) && work->extra->cleared_for_in != clearing->sched->pass)
         reserve_move(work, nodes);
-    work->cleared_for_in = clearing->sched->cleared_in = clearing->sched->pass;
+    work_extra(work)->cleared_for_in = clearing->sched->cleared_in = clearing->sched->pass;
     work->lane->cleared_for++;
 }
 
@@ -315,7 +315,7 @@ static void add_victim(struct clearing *clearing, struct sched_grant *grant, boo
 {
     struct victim *victim = &clearing->victims[clearing->victim_count++];
     *victim = (struct victim){.grant = grant, .is_whole_job = is_whole_job};
-    if (is_whole_job || grant->owner->jobs == 1)
+    if (is_whole_job || grant->owner->extra->jobs == 1)
         victim->held = *owner_foreign(grant->owner);
     for (grant = first_grant(victim); grant; grant = next_grant(victim, grant))
         if (!grant->is_leaving)
@@ -324,8 +324,8 @@ static void add_victim(struct clearing *clearing, struct sched_grant *grant, boo
 
 static void add_victims_of(struct clearing *clearing, const struct sched_owner *owner)
 {
-    for (struct sched_grant *grant = owner->grants; grant; grant = grant->owner_next) {
-        bool is_whole_job = grant->is_rank || owner->grant_count > owner->jobs;
+    for (struct sched_grant *grant = owner->extra->grants; grant; grant = grant->owner_next) {
+        bool is_whole_job = grant->is_rank || owner->extra->grant_count > owner->extra->jobs;
         if (grant->kind != SCHED_JOB || grant->is_leaving)
             continue;
         add_victim(clearing, grant, is_whole_job);
@@ -391,7 +391,7 @@ static void add_site(struct clearing *clearing, struct sched_node *node)
 
 bool preempt_was_for(const struct sched_work *work)
 {
-    return work->cleared_for_in && work->cleared_for_in + 1 == work->owner->sched->pass;
+    return work->extra->cleared_for_in && work->extra->cleared_for_in + 1 == work->owner->sched->pass;
 }
 
 bool preempt_may_help(const struct sched *sched)

@@ -7,6 +7,7 @@
 #include "core/model/scheduler/heap.h"
 #include "core/model/scheduler/room.h"
 #include "core/model/scheduler/sharing.h"
+#include "lib/hashtab.h"
 
 #define SCHED_NEVER INT64_MAX
 
@@ -85,6 +86,9 @@ struct sched_node {
     struct sched_node *prev, *next; /* machines, by gained_at */
 };
 
+/* A long queue has an owner and a work for each job, and may have a user for each. So these three
+ * keep only what such a job needs, and point to the rest, which is made when it is first changed. */
+
 /* What a user holds. Only one who holds something, or did until this pass, has these. */
 struct holdings {
     struct user *user;
@@ -93,23 +97,39 @@ struct holdings {
     struct resources staying;     /* scratch, for preempt.c */
     int64_t lent_cpus;            /* by work that is not preemptible */
     int64_t jobs, grant_count;
+    double share; /* dominant */
     struct holdings *prev, *next;
+};
+
+struct user_lanes {
+    struct lane *all;
+    struct heap in_turn; /* during a pass */
+    struct heap_item in_pass;
 };
 
 struct user {
     const struct config_user *rules;
-    uint32_t owner_count;
-    uint32_t job_count;               /* of those, the ones that have data */
     struct holdings *holdings;        /* or NULL */
-    double share;                     /* dominant, of what it holds */
     double recent, charged, standing; /* see user.c */
-    struct lane *waiting;
+    struct user_lanes *lanes; /* NULL while it has none */
     struct pile *piles; /* see backlog.h */
     uint64_t served_at;
-    struct heap lanes; /* during a pass */
-    struct heap_item in_pass;
-    UT_hash_handle hh;
+    struct hashtab_link by_name;
+    uint32_t owner_count;
+    uint32_t job_count; /* of those, the ones that have data */
     char name[];
+};
+
+struct owner_extra {
+    struct resources *held;    /* NULL while it has no grant */
+    struct resources *foreign; /* beside `held`; NULL for none, as it mostly is */
+    int64_t jobs;
+    int64_t lent_cpus;
+    int64_t grant_count;
+    struct sched_grant *grants; /* but for those inside bundles */
+    struct sched_owner *copy;   /* during a forecast */
+    uint64_t waited_for_in;     /* the last pass in which a reservation needed its job to end */
+    struct scope *scope;
 };
 
 struct sched_owner {
@@ -120,19 +140,11 @@ struct sched_owner {
     bool is_preemptible;
     bool is_removed; /* and kept only until its scope is empty */
     uint64_t order;
-    struct resources *held; /* NULL while it has no grant */
-    int64_t jobs;
-    int64_t lent_cpus;
-    int64_t grant_count;
-    struct sched_grant *grants; /* but for those inside bundles */
     int64_t grace_ms;
     void *data;
-    struct sched_owner *copy; /* during a forecast */
-    uint64_t waited_for_in;   /* the last pass in which a reservation needed its job to end */
-    struct scope *scope;
     struct sched_work *works;
     struct sched_owner *prev, *next; /* in sched->holding or sched->unserved */
-    struct resources *foreign;       /* beside `held`; NULL for none, as it mostly is */
+    const struct owner_extra *extra; /* change it through owner_extra() */
 };
 
 /* Waiting work that differs only in whose turn it is: if the first cannot start, none can. */
@@ -175,18 +187,7 @@ struct least {
     int64_t memory, time_limit_ms;
 };
 
-struct sched_work {
-    struct sched_owner *owner;
-    enum sched_kind kind;
-    struct shape *shape;
-    int64_t count;
-    bool together, is_array;
-    int64_t time_limit_ms;
-    void (*on_grant)(void *data, struct sched_grant *grant);
-    void *data;
-
-    uint64_t age;          /* among its owner's; lower is older */
-    double share;          /* its owner's, as of its place in the lane */
+struct work_extra {
     uint64_t overtaken_at; /* by smaller work: it now goes first within its priority; or 0 */
     struct claim {
         uint64_t number; /* the same on the nodes that it last reserved; 0 if it has not */
@@ -195,12 +196,6 @@ struct sched_work {
     uint64_t cleared_for_in; /* the last pass in which its room was being made */
     uint64_t expected_in;    /* the forecast that the next is from */
     struct expectation expectation;
-    bool is_nested;           /* a task's tasks */
-    struct lane *lane;        /* while count > 0, unless it is on a shelf */
-    struct pile *pile;        /* while it is */
-    struct heap_item in_lane; /* or in that pile */
-    struct least least;       /* of it and all below it there */
-    struct sched_work *prev, *next;
 
     /* A placement group. */
     enum sched_strategy strategy;
@@ -215,6 +210,28 @@ struct sched_work {
     /* Work inside one. */
     const struct sched_work *group;
     int bundle; /* negative: any */
+};
+
+struct sched_work {
+    struct sched_owner *owner;
+    struct shape *shape; /* NULL while it is on a shelf; see backlog.h */
+    int64_t count;
+    int64_t time_limit_ms;
+    void (*on_grant)(void *data, struct sched_grant *grant);
+    void *data;
+    enum sched_kind kind : 8;
+    bool together, is_array;
+    bool is_nested; /* a task's tasks */
+
+    struct heap_item in_lane; /* or in its pile */
+    uint64_t age;          /* among its owner's; lower is older */
+    double share;          /* its owner's, as of its place in the lane */
+    struct lane *lane;        /* while count > 0, unless it is on a shelf */
+    struct pile *pile;        /* while it is */
+    int64_t memory;           /* that it asks for, while it is there */
+    struct least least;       /* of it and all below it there */
+    struct sched_work *prev, *next;
+    const struct work_extra *extra; /* change it through work_extra() */
 };
 
 struct sched_grant {
@@ -263,7 +280,7 @@ struct sched {
     bool total_has_changed;
     struct shape *shapes;
     const struct config *config; /* or NULL: no limits, equal shares and no memory */
-    struct user *users;
+    struct hashtab users;
     struct holdings *holdings;
     double worth;    /* see user.c */
     int64_t aged_ms; /* when their recent use was brought up to date */
@@ -296,6 +313,9 @@ struct sched_grant *grant_new(const struct sched_work *work, struct shape *shape
                               struct sched_node *node, uint64_t gpus);
 
 /* order.c */
+struct owner_extra *owner_extra(struct sched_owner *owner);
+struct work_extra *work_extra(struct sched_work *work);
+struct lane *user_lanes(const struct user *user); /* the first of its list; or NULL */
 struct sched_work *lane_first(const struct lane *lane);
 struct sched_work **lane_in_order(const struct lane *lane, size_t count); /* its first; free it */
 struct sched_request work_request(const struct sched_work *work);         /* for one like it */
@@ -322,7 +342,8 @@ const struct holdings *user_holdings(const struct user *user);
 struct holdings *user_hold(struct sched *sched, struct user *user); /* in order to change them */
 void user_update_standing(const struct sched *sched, struct user *user);
 void user_forget_if_gone(struct sched *sched, struct user *user);
-void user_free(struct sched *sched, struct user *user);
+void users_each(const struct sched *sched, void (*visit)(void *data, struct user *user), void *data);
+void user_free_all(struct sched *sched);
 void users_charge(struct sched *sched); /* for what they hold now, until the next pass */
 
 /* limit.c */

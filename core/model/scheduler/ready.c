@@ -25,8 +25,8 @@ static struct task_queue *queue_new(struct scope *scope, const struct task_queue
                                                });
     queue->work->is_nested = key->depth > 0;
     if (key->group) {
-        queue->work->group = group_find(scope->graph, key->group)->resident.work;
-        queue->work->bundle = key->bundle;
+        work_extra(queue->work)->group = group_find(scope->graph, key->group)->resident.work;
+        work_extra(queue->work)->bundle = key->bundle;
     }
     HASH_ADD(hh, scope->queues, key, sizeof *key, queue);
     return queue;

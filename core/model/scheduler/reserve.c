@@ -19,7 +19,7 @@ enum { LEAST_SPAN_MS = 1000, HORIZON_GROWTH = 4 };
  */
 static bool will_end_first(const struct sched_grant *grant, const struct sched_work *work)
 {
-    if (grant->waits && !scope_is_working(grant->owner->scope))
+    if (grant->waits && !scope_is_working(grant->owner->extra->scope))
         return false;
     if (grant->kind == SCHED_JOB)
         return grant->owner != work->owner || work->kind == SCHED_JOB;
@@ -104,14 +104,14 @@ static bool imagine_placed(const struct sched_work *work, struct sched_node **no
     sched->scratch.count = 0;
     struct sched_node *node;
     DL_FOREACH (sched->nodes, node) {
-        if ((only_claimed && node->reservation.claim != work->claim.number) || !node->is_open ||
+        if ((only_claimed && node->reservation.claim != work->extra->claim.number) || !node->is_open ||
             node->reservation.pass == sched->pass || !shape_takes(work->shape, node) ||
-            (!work->bundles && !resources_fit(need, &node->total)))
+            (!work->extra->bundles && !resources_fit(need, &node->total)))
             continue;
         room_init(&node->trial, &node->total);
         struct sched_grant *grant;
         DL_FOREACH (node->grants, grant)
-            if (!will_end_first(grant, work) || !ends_within_horizon(grant, &work->claim))
+            if (!will_end_first(grant, work) || !ends_within_horizon(grant, &work->extra->claim))
                 room_add(&node->trial, &grant->shape->need, grant->gpus, -1);
         room_inherit(&node->trial, &node->room);
         ranking_add(&sched->scratch, node, shortfall(node, need));
@@ -124,7 +124,7 @@ static bool imagine_placed(const struct sched_work *work, struct sched_node **no
 static bool choose_nodes(struct sched_work *work, struct sched_node **nodes)
 {
     struct sched *sched = work->owner->sched;
-    struct claim *claim = &work->claim;
+    struct claim *claim = &work_extra(work)->claim;
     if (!claim->number ||
         (!preempt_was_for(work) && sched->now_ms - claim->since_ms > claim->patience_ms)) {
         claim->since_ms = sched->now_ms;
@@ -149,7 +149,7 @@ static bool mark_holders(const struct sched_node *node)
     struct sched_grant *grant;
     DL_FOREACH (node->grants, grant) {
         if (grant->kind == SCHED_JOB)
-            grant->owner->waited_for_in = node->sched->pass;
+            owner_extra(grant->owner)->waited_for_in = node->sched->pass;
         has_lender |= grant->kind == SCHED_TASK && grant->waits;
     }
     return has_lender;
@@ -166,7 +166,7 @@ void reserve_room(struct sched_work *work)
         struct reservation *reservation = &nodes[i]->reservation;
         if (reservation->pass != sched->pass) {
             *reservation = (struct reservation){
-                .pass = sched->pass, .claim = work->claim.number, .work = work};
+                .pass = sched->pass, .claim = work->extra->claim.number, .work = work};
             xstrset(&nodes[i]->reserved_for, work->owner->name);
             nodes[reserved++] = nodes[i];
         }
@@ -190,13 +190,13 @@ void reserve_room(struct sched_work *work)
 void reserve_move(struct sched_work *work, struct sched_node *const *nodes)
 {
     struct sched *sched = work->owner->sched;
-    work->claim.number = ++sched->serial;
-    work->claim.since_ms = sched->now_ms;
-    work->claim.horizon_ms = LEAST_SPAN_MS;
+    work_extra(work)->claim.number = ++sched->serial;
+    work_extra(work)->claim.since_ms = sched->now_ms;
+    work_extra(work)->claim.horizon_ms = LEAST_SPAN_MS;
     for (size_t i = 0; i < work_copies(work); i++) {
         struct reservation *reservation = &nodes[i]->reservation;
         if (reservation->pass != sched->pass || !work_precedes(reservation->work, work))
-            reservation->claim = work->claim.number;
+            reservation->claim = work->extra->claim.number;
     }
 }
 
@@ -208,7 +208,7 @@ static bool is_waited_for(const struct reservation *reservation, const struct sc
         return false;
     return (work->is_nested && reservation->waits_for_lender) ||
            (work->owner != reservation->work->owner &&
-            work->owner->waited_for_in == reservation->pass);
+            work->owner->extra->waited_for_in == reservation->pass);
 }
 
 /* Backfill. By their time limits, the holders will have made room by `start_ms` at the latest. Work

@@ -31,8 +31,8 @@ struct scope *graph_scopes(const struct graph *graph)
 
 struct scope *scope_of(struct graph *graph, struct sched_owner *owner, const char *job)
 {
-    if (owner->scope)
-        return owner->scope;
+    if (owner->extra->scope)
+        return owner->extra->scope;
     struct scope *scope = xmalloc(sizeof *scope);
     *scope = (struct scope){.graph = graph,
                             .owner = owner,
@@ -40,14 +40,14 @@ struct scope *scope_of(struct graph *graph, struct sched_owner *owner, const cha
                             .name = xstrdup(owner->name),
                             .references = 1,
                             .default_caller = {.scope = scope}};
-    owner->scope = scope;
+    owner_extra(owner)->scope = scope;
     DL_APPEND(graph->scopes, scope);
     return scope;
 }
 
 struct scope *scope_find(const struct sched_owner *owner)
 {
-    return owner->scope;
+    return owner->extra->scope;
 }
 
 struct scope *scope_new_detached(struct graph *graph, const char *job, const char *user,
@@ -76,7 +76,7 @@ void scope_release(struct scope *scope)
     struct task_queue *queue, *next;
     HASH_ITER (hh, scope->queues, queue, next)
         ready_free(queue);
-    scope->owner->scope = NULL;
+    owner_extra(scope->owner)->scope = NULL;
     if (scope->owner->is_removed)
         owner_free(scope->owner);
     DL_DELETE(graph->scopes, scope);

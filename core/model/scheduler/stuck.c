@@ -48,8 +48,8 @@ static bool mark_blocked_scopes(struct graph *graph)
         wait->caller->scope->is_stalled = false;
     for (struct sched_node *node = graph->sched->nodes; node; node = node->next)
         for (struct sched_grant *grant = node->grants; grant; grant = grant->next)
-            if (grant->kind == SCHED_JOB && grant->owner->scope && !waits_without_end(grant))
-                grant->owner->scope->is_stalled = false;
+            if (grant->kind == SCHED_JOB && grant->owner->extra->scope && !waits_without_end(grant))
+                grant->owner->extra->scope->is_stalled = false;
     for (struct scope *scope = graph->scopes; scope; scope = scope->next)
         is_anyone_active |= !scope->is_stalled;
     return is_anyone_active;
@@ -57,7 +57,7 @@ static bool mark_blocked_scopes(struct graph *graph)
 
 static bool is_held_for_good(const struct sched_grant *grant)
 {
-    return grant->owner->scope && grant->owner->scope->is_stalled && grant->ends_ms == SCHED_NEVER;
+    return grant->owner->extra->scope && grant->owner->extra->scope->is_stalled && grant->ends_ms == SCHED_NEVER;
 }
 
 /* Sets the node's trial room to the most that the work could ever have of it. */
@@ -83,12 +83,12 @@ static struct ranking *imagine_places(const struct sched_work *work)
     struct sched *sched = work->owner->sched;
     struct ranking *ranking = &sched->scratch;
     ranking->count = 0;
-    for (size_t i = 0; work->group && i < work->group->bundle_count; i++) {
-        struct sched_node *bundle = work->group->bundles[i].node;
+    for (size_t i = 0; work->extra->group && i < work->extra->group->extra->bundle_count; i++) {
+        struct sched_node *bundle = work->extra->group->extra->bundles[i].node;
         if (bundle && place_allows(work, bundle))
             ranking_add(ranking, bundle, 0);
     }
-    for (struct sched_node *node = sched->nodes; node && !work->group; node = node->next)
+    for (struct sched_node *node = sched->nodes; node && !work->extra->group; node = node->next)
         ranking_add(ranking, node, 0);
     for (size_t i = 0; i < ranking->count; i++)
         imagine(ranking->items[i].node, work);
@@ -97,7 +97,7 @@ static struct ranking *imagine_places(const struct sched_work *work)
 
 static bool may_grow_for(const struct graph *graph, const struct sched_work *work)
 {
-    if (work->bundles && work->strategy == SCHED_STRICT_PACK)
+    if (work->extra->bundles && work->extra->strategy == SCHED_STRICT_PACK)
         return graph->handlers->may_grow(graph->data, &work->shape->need.amounts);
     for (size_t i = 0; i < work_copies(work); i++)
         if ((!i || work_shape(work, i) != work_shape(work, i - 1)) &&
@@ -118,7 +118,7 @@ static bool could_be_within_limit(const struct sched_work *work)
             if (owner->user != work->owner->user ||
                 (owner->is_preemptible && !work->owner->is_preemptible))
                 continue;
-            for (const struct sched_grant *grant = owner->grants; grant; grant = grant->owner_next)
+            for (const struct sched_grant *grant = owner->extra->grants; grant; grant = grant->owner_next)
                 if (is_held_for_good(grant) &&
                     !(is_lent && grant->loan == LOAN_OPEN && !owner->is_preemptible))
                     left -= resources_get(&grant->shape->need.amounts, max->name);
@@ -131,12 +131,12 @@ static bool could_be_within_limit(const struct sched_work *work)
 
 static bool could_start(const struct graph *graph, const struct sched_work *work)
 {
-    if (work->group && work->group->count)
-        work = work->group;
-    bool is_within_limit = work->group || could_be_within_limit(work);
+    if (work->extra->group && work->extra->group->count)
+        work = work->extra->group;
+    bool is_within_limit = work->extra->group || could_be_within_limit(work);
     if (!is_within_limit && !work->owner->is_preemptible)
         return false;
-    if (!work->group && is_within_limit && may_grow_for(graph, work))
+    if (!work->extra->group && is_within_limit && may_grow_for(graph, work))
         return true;
     struct sched_node **nodes = xcalloc(work_copies(work), sizeof(struct sched_node *));
     bool fits = place_in_trial(work, imagine_places(work), nodes);
@@ -213,7 +213,7 @@ static void describe_holders(struct buf *out, const struct sched_work *work)
         }
     if (count > MAX_NAMED_HOLDERS)
         buf_printf(out, "; and %zu more", count - MAX_NAMED_HOLDERS);
-    if (!work->group)
+    if (!work->extra->group)
         buf_add_text(out, ". No node with room for it can be added");
 }
 
@@ -221,8 +221,8 @@ static void give_up(struct wait *wait, const char *name, const struct sched_work
 {
     struct buf text = {0};
     buf_printf(&text, "this wait can never end: %s ", name);
-    if (work && work->group && work->group->count) {
-        work = work->group;
+    if (work && work->extra->group && work->extra->group->count) {
+        work = work->extra->group;
         buf_add_text(&text, "is in a placement group that ");
     }
     if (work) {

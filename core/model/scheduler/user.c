@@ -30,26 +30,35 @@ static bool is_gone(const struct sched *sched, const struct user *user)
     return !user->owner_count && !user->charged && user->recent < FORGOTTEN * sched->worth;
 }
 
-struct user *user_find(const struct sched *sched, const char *name)
+static struct user *user_of(const struct hashtab_link *link)
 {
-    struct user *user;
-    HASH_FIND_STR(sched->users, name, user);
-    return user;
+    return link ? CONTAINER_OF(link, struct user, by_name) : NULL;
 }
 
-struct user *user_get(struct sched *sched, const char *name)
+static struct hashtab_key name_of(const struct hashtab_link *link)
 {
-    struct user *user = user_find(sched, name);
-    if (user && !is_gone(sched, user))
-        return user;
-    if (user)
-        user_free(sched, user);
-    size_t length = strlen(name);
-    user = xcalloc(1, sizeof *user + length + 1);
-    memcpy(user->name, name, length);
-    user->rules = rules_of(sched, name);
-    HASH_ADD_KEYPTR(hh, sched->users, user->name, length, user);
-    return user;
+    return hashtab_text(CONTAINER_OF(link, struct user, by_name)->name);
+}
+
+struct user *user_find(const struct sched *sched, const char *name)
+{
+    return user_of(hashtab_find(&sched->users, name_of, hashtab_text(name)));
+}
+
+struct visitor {
+    void (*visit)(void *data, struct user *user);
+    void *data;
+};
+
+static void visit_link(void *data, struct hashtab_link *link)
+{
+    const struct visitor *visitor = data;
+    visitor->visit(visitor->data, user_of(link));
+}
+
+void users_each(const struct sched *sched, void (*visit)(void *data, struct user *user), void *data)
+{
+    hashtab_each(&sched->users, visit_link, &(struct visitor){visit, data});
 }
 
 const struct holdings *user_holdings(const struct user *user)
@@ -76,12 +85,18 @@ static void drop_holdings(struct sched *sched, struct user *user)
     user->holdings = NULL;
 }
 
-void user_free(struct sched *sched, struct user *user)
+static void user_free(void *data, struct user *user)
 {
-    HASH_DEL(sched->users, user);
+    struct sched *sched = data;
+    hashtab_remove(&sched->users, name_of, &user->by_name);
     drop_holdings(sched, user);
-    heap_free(&user->lanes);
     free(user);
+}
+
+void user_free_all(struct sched *sched)
+{
+    users_each(sched, user_free, sched);
+    hashtab_free(&sched->users);
 }
 
 void user_forget_if_gone(struct sched *sched, struct user *user)
@@ -90,30 +105,51 @@ void user_forget_if_gone(struct sched *sched, struct user *user)
         user_free(sched, user);
 }
 
+struct user *user_get(struct sched *sched, const char *name)
+{
+    struct user *user = user_find(sched, name);
+    if (user && !is_gone(sched, user))
+        return user;
+    if (user)
+        user_free(sched, user);
+    size_t length = strlen(name);
+    user = xcalloc(1, MAX(sizeof *user, offsetof(struct user, name) + length + 1));
+    memcpy(user->name, name, length);
+    user->rules = rules_of(sched, name);
+    hashtab_add(&sched->users, name_of, &user->by_name);
+    return user;
+}
+
 void user_update_standing(const struct sched *sched, struct user *user)
 {
-    user->standing = (user->share * sched->worth + user->recent) / user->rules->share;
+    user->standing = (user_holdings(user)->share * sched->worth + user->recent) / user->rules->share;
     backlog_user_moved(user);
+}
+
+static void read_rules(void *sched, struct user *user)
+{
+    user->rules = rules_of(sched, user->name);
+    user_update_standing(sched, user);
 }
 
 void sched_set_users(struct sched *sched, const struct config *config)
 {
     sched->config = config;
-    for (struct user *user = sched->users; user; user = user->hh.next) {
-        user->rules = rules_of(sched, user->name);
-        user_update_standing(sched, user);
-    }
+    users_each(sched, read_rules, sched);
     backlog_sort_anew(sched);
 }
 
-static void halve(struct sched *sched, int times)
+struct halving {
+    struct sched *sched;
+    int times;
+};
+
+static void halve(void *data, struct user *user)
 {
-    struct user *user, *next;
-    HASH_ITER (hh, sched->users, user, next) {
-        user->recent = ldexp(user->recent, -times);
-        user->standing = ldexp(user->standing, -times);
-        user_forget_if_gone(sched, user);
-    }
+    const struct halving *halving = data;
+    user->recent = ldexp(user->recent, -halving->times);
+    user->standing = ldexp(user->standing, -halving->times);
+    user_forget_if_gone(halving->sched, user);
 }
 
 void sched_age_use(struct sched *sched, int64_t now_ms)
@@ -129,7 +165,7 @@ void sched_age_use(struct sched *sched, int64_t now_ms)
     int times;
     sched->worth = 2 * frexp(sched->worth * growth, &times);
     if (times > 1)
-        halve(sched, times - 1);
+        users_each(sched, halve, &(struct halving){sched, times - 1});
     for (const struct holdings *each = sched->holdings; each; each = each->next) {
         each->user->recent += each->user->charged * (1 - 1 / growth) * sched->worth;
         user_update_standing(sched, each->user);
@@ -140,7 +176,7 @@ void users_charge(struct sched *sched)
 {
     struct holdings *each, *next;
     DL_FOREACH_SAFE (sched->holdings, each, next) {
-        each->user->charged = sched->config ? each->user->share : 0;
+        each->user->charged = sched->config ? each->share : 0;
         if (!each->grant_count && !each->lent_cpus && resources_empty(&each->held))
             drop_holdings(sched, each->user);
     }
@@ -156,17 +192,27 @@ void sched_remember_use(struct sched *sched, const char *user, double recent, in
 
 size_t sched_user_count(const struct sched *sched)
 {
-    return HASH_COUNT(sched->users);
+    return sched->users.count;
+}
+
+struct showing {
+    const struct sched *sched;
+    void (*visit)(void *data, const struct sched_user *user);
+    void *data;
+};
+
+static void show(void *data, struct user *user)
+{
+    const struct showing *showing = data;
+    const struct holdings *holdings = user_holdings(user);
+    double worth = showing->sched->worth;
+    if (!is_gone(showing->sched, user))
+        showing->visit(showing->data, &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
+                                       user->recent / worth, user->standing / worth, user->job_count});
 }
 
 void sched_each_user(const struct sched *sched,
                      void (*visit)(void *data, const struct sched_user *user), void *data)
 {
-    for (const struct user *user = sched->users; user; user = user->hh.next) {
-        const struct holdings *holdings = user_holdings(user);
-        if (!is_gone(sched, user))
-            visit(data, &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
-                                             user->recent / sched->worth,
-                                             user->standing / sched->worth, user->job_count});
-    }
+    users_each(sched, show, &(struct showing){sched, visit, data});
 }
