@@ -453,7 +453,8 @@ static void the_check_notices_a_wrong_sum_and_a_cycle_of_loans(void **state)
     assert_noticed(&node->running_cpus, "a node's running CPUs are not the sum of its grants");
     assert_noticed(&lender->borrowed, "what is borrowed is not the borrowers' sum");
     assert_noticed(&lender->footprint, "a footprint is stale");
-    assert_noticed(&owner_extra(lender->owner)->jobs, "what an owner holds is not the sum of its grants");
+    assert_noticed(&owner_extra(lender->owner)->jobs,
+                   "what an owner holds is not the sum of its grants");
     assert_noticed(&waiting->work->count, "a lane's count is not its work's sum");
     lender->lender = borrower;
     assert_string_equal(sched_check(sched), "loans form a cycle");

@@ -109,7 +109,9 @@ size_t sched_advise(const struct sched_work *work, const struct forecaster *fore
     if (!work->count || work->kind != SCHED_JOB)
         return 0;
     struct sched_work view;
-    struct adviser adviser = {work, backlog_view(work, &view), forecaster, forecast_one(work, forecaster, NULL), advice, 0};
+    struct adviser adviser = {work,       backlog_view(work, &view),
+                              forecaster, forecast_one(work, forecaster, NULL),
+                              advice,     0};
     work = adviser.work;
     struct expectation rival = adviser.as_it_is;
     int64_t memory = resources_get(&work->shape->need.amounts, "memory");

@@ -21,8 +21,7 @@ static struct sched_work *pile_first(const struct pile *pile)
 
 static struct least asked_by(const struct sched_work *work)
 {
-    return (struct least){work->memory,
-                          work->time_limit_ms ? work->time_limit_ms : SCHED_NEVER};
+    return (struct least){work->memory, work->time_limit_ms ? work->time_limit_ms : SCHED_NEVER};
 }
 
 static struct least lesser(struct least a, struct least b)

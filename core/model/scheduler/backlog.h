@@ -11,7 +11,8 @@
  * item. Each item knows the least that anything below it asks for, which lets a search leave out
  * all of that at once.
  *
- * A shape is large, so work on a shelf has none: the shelf and its own memory say what it asks for. */
+ * A shape is large, so work on a shelf has none: the shelf and its own memory say what it asks for.
+ */
 #pragma once
 
 #include "core/model/scheduler/private.h"
@@ -34,10 +35,10 @@ struct shelf {
     struct heap piles;
     size_t lane_count;
     int64_t work_count;
-    int64_t count, elements; /* as in sched_demand */
-    int64_t allotted;        /* as a lane's */
-    int64_t largest;         /* the most memory of a node that could run them; -1 for no node */
-    uint64_t largest_in;     /* the layout that that is of */
+    int64_t count, elements;    /* as in sched_demand */
+    int64_t allotted;           /* as a lane's */
+    int64_t largest;            /* the most memory of a node that could run them; -1 for no node */
+    uint64_t largest_in;        /* the layout that that is of */
     struct sched_work smallest; /* see shelf_smallest() */
 
     /* During a round of a pass. */

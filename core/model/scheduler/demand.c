@@ -11,7 +11,8 @@ static void visit_whole(const struct sched_work *work, int64_t items, demand_vis
                         void *data)
 {
     const struct resources **bundles =
-        work->extra->bundles ? xcalloc(work->extra->bundle_count, sizeof(struct resources *)) : NULL;
+        work->extra->bundles ? xcalloc(work->extra->bundle_count, sizeof(struct resources *))
+                             : NULL;
     struct resources sum = work->extra->bundles ? (struct resources){0} : work->shape->need.amounts;
     for (size_t i = 0; bundles && i < work->extra->missing_count; i++) {
         bundles[i] = &work_shape(work, i)->need.amounts;
@@ -27,7 +28,8 @@ static void visit_whole(const struct sched_work *work, int64_t items, demand_vis
                                        .bundles = bundles,
                                        .bundle_count = work->extra->missing_count,
                                        .strategy = work->extra->strategy,
-                                       .is_partial = work->extra->missing_count < work->extra->bundle_count});
+                                       .is_partial =
+                                           work->extra->missing_count < work->extra->bundle_count});
     free(bundles);
 }
 

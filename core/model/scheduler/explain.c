@@ -247,7 +247,8 @@ struct own_lane {
 /* Pass `own` to own_lane_free() afterwards. */
 static const struct lane *explained_lane(const struct sched_work *work, struct own_lane *own)
 {
-    own->lane = (struct lane){.works = {.items = &own->lane.works.only, .count = 1, .only = &own->view.in_lane}};
+    own->lane = (struct lane){
+        .works = {.items = &own->lane.works.only, .count = 1, .only = &own->view.in_lane}};
     work = backlog_view(work, &own->view);
     struct lane *lane = work->lane ? work->lane : &own->lane;
     if (!work->lane)

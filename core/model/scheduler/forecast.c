@@ -87,8 +87,8 @@ static struct sched_owner *copy_owner(struct future *future, struct sched_owner 
     *job = (struct played_job){.original = owner};
     if (owner->data)
         job->usual_ms = forecaster->usual_ms(forecaster->data, owner->data);
-    owner_extra(owner)->copy = sched_owner_add(future->sched, owner->name, owner->user->name, owner->priority,
-                                  owner->order);
+    owner_extra(owner)->copy = sched_owner_add(future->sched, owner->name, owner->user->name,
+                                               owner->priority, owner->order);
     sched_owner_set_data(owner->extra->copy, job);
     sched_owner_set_preemptible(owner->extra->copy, owner->is_preemptible, owner->grace_ms);
     sched_owner_set_foreign(owner->extra->copy, owner_foreign(owner));

@@ -64,7 +64,8 @@ static void grow(struct heap *heap)
     }
     bool has_array = heap->capacity > 1;
     heap->capacity += heap->capacity / 2 + 2;
-    heap->items = xrealloc(has_array ? heap->items : NULL, heap->capacity * sizeof(struct heap_item *));
+    heap->items =
+        xrealloc(has_array ? heap->items : NULL, heap->capacity * sizeof(struct heap_item *));
     if (!has_array)
         heap->items[0] = heap->only;
 }

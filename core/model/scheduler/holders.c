@@ -58,7 +58,8 @@ void holders_of_gpus(struct buf *out, const struct sched_work *work)
         int64_t amount = 0;
         if (!resources_get(owner->extra->held, name))
             continue;
-        for (const struct sched_grant *grant = owner->extra->grants; grant; grant = grant->owner_next)
+        for (const struct sched_grant *grant = owner->extra->grants; grant;
+             grant = grant->owner_next)
             if (could_take(grant->node, work) && is_suited(grant, work))
                 amount += resources_get(&grant->shape->need.amounts, name);
         holders_offer(&holders, owner, amount);

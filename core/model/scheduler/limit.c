@@ -53,7 +53,8 @@ static const struct resource *passed_with(const struct sched_work *work,
 
 const struct resource *limit_passed(const struct sched_work *work)
 {
-    return work->extra->group ? NULL : passed_with(work, NULL); /* the group has been charged for it */
+    return work->extra->group ? NULL
+                              : passed_with(work, NULL); /* the group has been charged for it */
 }
 
 static bool fits_empty_cluster(const struct sched_work *work)

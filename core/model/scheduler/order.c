@@ -49,7 +49,8 @@ bool work_precedes(const struct sched_work *a, const struct sched_work *b)
     if (a->owner->priority != b->owner->priority)
         return a->owner->priority > b->owner->priority;
     if (a->extra->overtaken_at || b->extra->overtaken_at)
-        return a->extra->overtaken_at && (!b->extra->overtaken_at || a->extra->overtaken_at < b->extra->overtaken_at);
+        return a->extra->overtaken_at &&
+               (!b->extra->overtaken_at || a->extra->overtaken_at < b->extra->overtaken_at);
     if (a_user->standing != b_user->standing)
         return a_user->standing < b_user->standing;
     /* Where one job fills the cluster every share is 0 when it ends, so users take turns. */
@@ -105,8 +106,7 @@ static bool lane_precedes(const struct heap_item *a, const struct heap_item *b)
 
 static bool user_precedes(const struct heap_item *a, const struct heap_item *b)
 {
-    return work_precedes(lane_first(user_first(a)),
-                         lane_first(user_first(b)));
+    return work_precedes(lane_first(user_first(a)), lane_first(user_first(b)));
 }
 
 static const struct heap_rules work_rules = {work_item_precedes, NULL};
@@ -299,7 +299,8 @@ struct sched_work *sched_work_add(struct sched_owner *owner, const struct sched_
                             .time_limit_ms = request->time_limit_ms,
                             .on_grant = request->on_grant,
                             .data = request->data,
-                            .age = ++owner->sched->serial, .extra = &no_work_extra};
+                            .age = ++owner->sched->serial,
+                            .extra = &no_work_extra};
     DL_APPEND(owner->works, work);
     sched_work_set_count(work, request->count);
     return work;
@@ -427,8 +428,12 @@ struct sched_owner *sched_owner_add(struct sched *sched, const char *name, const
     struct user *user = user_get(sched, user_name ? user_name : "");
     user->owner_count++;
     struct sched_owner *owner = xmalloc(sizeof *owner);
-    *owner = (struct sched_owner){
-        .sched = sched, .name = name, .user = user, .priority = priority, .order = order, .extra = &no_owner_extra};
+    *owner = (struct sched_owner){.sched = sched,
+                                  .name = name,
+                                  .user = user,
+                                  .priority = priority,
+                                  .order = order,
+                                  .extra = &no_owner_extra};
     DL_APPEND(sched->unserved, owner);
     return owner;
 }

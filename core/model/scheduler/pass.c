@@ -178,7 +178,8 @@ static void draw_past(struct pass *pass, const struct user *user)
         next = pile->next;
         draw_from(pass, pile->shelf);
     }
-    for (const struct lane *lane = user_lanes(user); lane && pass->sched->shelves; lane = lane->next)
+    for (const struct lane *lane = user_lanes(user); lane && pass->sched->shelves;
+         lane = lane->next)
         if (lane->shelf && lane->shelf->next == lane)
             draw_from(pass, lane->shelf);
 }

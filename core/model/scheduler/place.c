@@ -37,7 +37,9 @@ struct sched_node *ranking_at(struct ranking *ranking, size_t index)
 
 size_t work_copies(const struct sched_work *work)
 {
-    return work->extra->bundles ? work->extra->missing_count : work->together ? (size_t)work->count : 1;
+    return work->extra->bundles ? work->extra->missing_count
+           : work->together     ? (size_t)work->count
+                                : 1;
 }
 
 bool work_is_at_job_limit(const struct sched_work *work)
@@ -49,7 +51,8 @@ bool work_is_at_job_limit(const struct sched_work *work)
 
 struct shape *work_shape(const struct sched_work *work, size_t copy)
 {
-    return work->extra->bundles ? work->extra->bundles[work->extra->missing[copy]].shape : work->shape;
+    return work->extra->bundles ? work->extra->bundles[work->extra->missing[copy]].shape
+                                : work->shape;
 }
 
 /* Lower is better. Nodes with GPUs or custom resources that the work has no use for come last, and
@@ -249,7 +252,8 @@ static struct sched_node *place_one(const struct sched_work *work)
 
 static struct sched_node *place_in_group(const struct sched_work *work)
 {
-    size_t end = work->extra->bundle < 0 ? work->extra->group->extra->bundle_count : (size_t)work->extra->bundle + 1;
+    size_t end = work->extra->bundle < 0 ? work->extra->group->extra->bundle_count
+                                         : (size_t)work->extra->bundle + 1;
     for (size_t i = work->extra->bundle < 0 ? 0 : (size_t)work->extra->bundle; i < end; i++) {
         struct sched_node *node = work->extra->group->extra->bundles[i].node;
         if (node && admits(node, work))
@@ -392,7 +396,8 @@ static bool place_each(const struct sched_work *work, struct ranking *ranking,
             most = packs && !work->shape->is_spread ? count : 0;
         }
         struct sched_node *node = next_fit(ranking, &from, need, most);
-        while (!node && !packs && work->extra->strategy == SCHED_SPREAD && count_fits(ranking, need)) {
+        while (!node && !packs && work->extra->strategy == SCHED_SPREAD &&
+               count_fits(ranking, need)) {
             from = 0;
             node = next_fit(ranking, &from, need, ++most);
         }
@@ -409,7 +414,8 @@ static bool place_each(const struct sched_work *work, struct ranking *ranking,
 bool place_in_trial(const struct sched_work *work, struct ranking *ranking,
                     struct sched_node **nodes)
 {
-    if (work->extra->bundles && (work->extra->strategy == SCHED_PACK || work->extra->strategy == SCHED_STRICT_PACK) &&
+    if (work->extra->bundles &&
+        (work->extra->strategy == SCHED_PACK || work->extra->strategy == SCHED_STRICT_PACK) &&
         place_whole(work, ranking, nodes))
         return true;
     if (work->extra->bundles && work->extra->strategy == SCHED_STRICT_PACK)

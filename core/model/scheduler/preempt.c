@@ -156,7 +156,8 @@ static struct site *clear_for_copy(struct clearing *clearing, const struct need 
         size_t count = search.best.count;
         int64_t lost_ms = search.best.lost_ms;
         if (!may_take(site, work) ||
-            (site->copies && (work->extra->strategy == SCHED_STRICT_SPREAD || work->shape->is_spread)))
+            (site->copies &&
+             (work->extra->strategy == SCHED_STRICT_SPREAD || work->shape->is_spread)))
             continue;
         search.site = site;
         search.steps_left = MAX_STEPS;
@@ -391,7 +392,8 @@ static void add_site(struct clearing *clearing, struct sched_node *node)
 
 bool preempt_was_for(const struct sched_work *work)
 {
-    return work->extra->cleared_for_in && work->extra->cleared_for_in + 1 == work->owner->sched->pass;
+    return work->extra->cleared_for_in &&
+           work->extra->cleared_for_in + 1 == work->owner->sched->pass;
 }
 
 bool preempt_may_help(const struct sched *sched)

@@ -87,7 +87,8 @@ struct sched_node {
 };
 
 /* A long queue has an owner and a work for each job, and may have a user for each. So these three
- * keep only what such a job needs, and point to the rest, which is made when it is first changed. */
+ * keep only what such a job needs, and point to the rest, which is made when it is first changed.
+ */
 
 /* What a user holds. Only one who holds something, or did until this pass, has these. */
 struct holdings {
@@ -111,8 +112,8 @@ struct user {
     const struct config_user *rules;
     struct holdings *holdings;        /* or NULL */
     double recent, charged, standing; /* see user.c */
-    struct user_lanes *lanes; /* NULL while it has none */
-    struct pile *piles; /* see backlog.h */
+    struct user_lanes *lanes;         /* NULL while it has none */
+    struct pile *piles;               /* see backlog.h */
     uint64_t served_at;
     struct hashtab_link by_name;
     uint32_t owner_count;
@@ -224,8 +225,8 @@ struct sched_work {
     bool is_nested; /* a task's tasks */
 
     struct heap_item in_lane; /* or in its pile */
-    uint64_t age;          /* among its owner's; lower is older */
-    double share;          /* its owner's, as of its place in the lane */
+    uint64_t age;             /* among its owner's; lower is older */
+    double share;             /* its owner's, as of its place in the lane */
     struct lane *lane;        /* while count > 0, unless it is on a shelf */
     struct pile *pile;        /* while it is */
     int64_t memory;           /* that it asks for, while it is there */
@@ -342,7 +343,8 @@ const struct holdings *user_holdings(const struct user *user);
 struct holdings *user_hold(struct sched *sched, struct user *user); /* in order to change them */
 void user_update_standing(const struct sched *sched, struct user *user);
 void user_forget_if_gone(struct sched *sched, struct user *user);
-void users_each(const struct sched *sched, void (*visit)(void *data, struct user *user), void *data);
+void users_each(const struct sched *sched, void (*visit)(void *data, struct user *user),
+                void *data);
 void user_free_all(struct sched *sched);
 void users_charge(struct sched *sched); /* for what they hold now, until the next pass */
 

@@ -104,8 +104,9 @@ static bool imagine_placed(const struct sched_work *work, struct sched_node **no
     sched->scratch.count = 0;
     struct sched_node *node;
     DL_FOREACH (sched->nodes, node) {
-        if ((only_claimed && node->reservation.claim != work->extra->claim.number) || !node->is_open ||
-            node->reservation.pass == sched->pass || !shape_takes(work->shape, node) ||
+        if ((only_claimed && node->reservation.claim != work->extra->claim.number) ||
+            !node->is_open || node->reservation.pass == sched->pass ||
+            !shape_takes(work->shape, node) ||
             (!work->extra->bundles && !resources_fit(need, &node->total)))
             continue;
         room_init(&node->trial, &node->total);

@@ -57,7 +57,8 @@ static bool mark_blocked_scopes(struct graph *graph)
 
 static bool is_held_for_good(const struct sched_grant *grant)
 {
-    return grant->owner->extra->scope && grant->owner->extra->scope->is_stalled && grant->ends_ms == SCHED_NEVER;
+    return grant->owner->extra->scope && grant->owner->extra->scope->is_stalled &&
+           grant->ends_ms == SCHED_NEVER;
 }
 
 /* Sets the node's trial room to the most that the work could ever have of it. */
@@ -118,7 +119,8 @@ static bool could_be_within_limit(const struct sched_work *work)
             if (owner->user != work->owner->user ||
                 (owner->is_preemptible && !work->owner->is_preemptible))
                 continue;
-            for (const struct sched_grant *grant = owner->extra->grants; grant; grant = grant->owner_next)
+            for (const struct sched_grant *grant = owner->extra->grants; grant;
+                 grant = grant->owner_next)
                 if (is_held_for_good(grant) &&
                     !(is_lent && grant->loan == LOAN_OPEN && !owner->is_preemptible))
                     left -= resources_get(&grant->shape->need.amounts, max->name);

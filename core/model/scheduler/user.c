@@ -122,7 +122,8 @@ struct user *user_get(struct sched *sched, const char *name)
 
 void user_update_standing(const struct sched *sched, struct user *user)
 {
-    user->standing = (user_holdings(user)->share * sched->worth + user->recent) / user->rules->share;
+    user->standing =
+        (user_holdings(user)->share * sched->worth + user->recent) / user->rules->share;
     backlog_user_moved(user);
 }
 
@@ -207,8 +208,10 @@ static void show(void *data, struct user *user)
     const struct holdings *holdings = user_holdings(user);
     double worth = showing->sched->worth;
     if (!is_gone(showing->sched, user))
-        showing->visit(showing->data, &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
-                                       user->recent / worth, user->standing / worth, user->job_count});
+        showing->visit(showing->data,
+                       &(struct sched_user){user->name, &holdings->held, &holdings->preemptible,
+                                            user->recent / worth, user->standing / worth,
+                                            user->job_count});
 }
 
 void sched_each_user(const struct sched *sched,

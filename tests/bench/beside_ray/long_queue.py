@@ -1,6 +1,6 @@
 """What a job costs the core while 100,000 others wait: all alike, and each with its own memory,
-priority, user and time limit. The figures are the core's processor time and resident memory.
-JOBS=N in the environment sets another length."""
+priority, user and time limit. The figures are the core's processor time, and its resident
+memory, also once it has been killed and has loaded the jobs again. JOBS=N in the environment sets another length."""
 
 import contextlib
 import os
@@ -77,6 +77,14 @@ class Queue:
         status = Path(f"/proc/{self.raytop.core().pid}/status").read_text()
         return 1024 * int(status.split("VmRSS:")[1].split()[0])
 
+    def resident_after_restart(self):
+        old = self.raytop.core()
+        old.kill()
+        wait_until(lambda: self.raytop.core().pid != old.pid, "another core")
+        wait_until(lambda: self.raytop.batch("status", status=None).returncode == 0,
+                   "the core to load its jobs", timeout=600)
+        return self.resident()
+
     def cost_of_submitting(self):
         """One at a time, so that each has a turn of the core to itself."""
         before = self.seconds()
@@ -105,7 +113,7 @@ def queue_of(kind, count):
 def costs(kind):
     with queue_of(kind, JOBS) as queue:
         return {"memory": queue.resident(), "submit": queue.cost_of_submitting(),
-                "run": queue.cost_of_running()}
+                "run": queue.cost_of_running(), "restarted": queue.resident_after_restart()}
 
 
 def unlike_beside_alike():
@@ -115,6 +123,7 @@ def unlike_beside_alike():
                   "The same among alike ones", same[key], "s", at_most=2)
     most = 120 * MIB
     for name, figures in [("alike", same), ("that all differ", different)]:
-        verdict = "met" if figures["memory"] <= most else "**missed**"
-        yield (f"| The core's memory with {JOBS:,} queued jobs, {name} | "
-               f"{show(figures['memory'], 'B')} | | | | {show(most, 'B')}: {verdict} |")
+        for key, when in [("memory", ""), ("restarted", ", after a restart")]:
+            verdict = "met" if figures[key] <= most else "**missed**"
+            yield (f"| The core's memory with {JOBS:,} queued jobs, {name}{when} | "
+                   f"{show(figures[key], 'B')} | | | | {show(most, 'B')}: {verdict} |")
