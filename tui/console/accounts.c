@@ -188,7 +188,6 @@ void accounts_view_open(struct console *console)
                                         draw,
                                         hint,
                                         .on_action = on_action,
-                                        .on_click = grid_click,
                                         .subject = subject,
                                         .work = work,
                                         .release = release};

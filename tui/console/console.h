@@ -32,6 +32,7 @@ struct pane_ops {
     void (*hint)(struct pane *pane, struct pen *pen);
     bool (*on_key)(struct pane *pane, const struct key *key); /* before the key map */
     bool (*on_action)(struct pane *pane, enum action action);
+    /* On a row. A page that has none gets grid_click(). */
     void (*on_click)(struct console *console, enum table_id table, int index);
     struct subject (*subject)(const struct pane *pane); /* in place of its `table` and `id` */
     void (*work)(struct pane *pane);    /* at each turn of the loop, while it is on top */

@@ -1,5 +1,6 @@
 /* From a key or a click to whoever handles it: the top pane, an operation, or the console itself.
  */
+#include "tui/console/grid.h"
 #include "tui/console/operations.h"
 #include "tui/console/panes.h"
 #include "tui/console/terminal.h"
@@ -86,8 +87,8 @@ static void on_click(struct console *console, const struct key *key)
         console_act(console, spot->action);
     } else if (spot->is_title) {
         table_set_sort(table, spot->index, table->sort_column == spot->index && !table->reversed);
-    } else if (top->ops->on_click) {
-        top->ops->on_click(console, spot->table, spot->index + key->y - spot->rect.y);
+    } else if (top->ops->on_click || top->ops->kind == PANE_PAGE) {
+        (top->ops->on_click ? top->ops->on_click : grid_click)(console, spot->table, spot->index + key->y - spot->rect.y);
     }
 }
 

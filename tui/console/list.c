@@ -86,7 +86,6 @@ void list_open(struct console *console, enum table_id id)
                                         draw,
                                         hint,
                                         .on_action = on_action,
-                                        .on_click = grid_click,
                                         .subject = subject,
                                         .release = release};
     console_push_about(console, &ops, sizeof(struct list), (struct subject){.table = id});
