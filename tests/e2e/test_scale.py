@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 
 import pytest
@@ -183,6 +184,23 @@ def test_a_request_ends_with_its_time_or_its_job(raytop):
     await_workers(raytop)
     for wrong in ([], ["--clear", "--cpus", "1"], ["--cpus", "1", "--ttl", "0"], ["--all"]):
         raytop.batch("request", *wrong, status=2)
+
+
+def test_many_nodes_are_drained_past_one_that_is_refused(raytop):
+    up(raytop, elastic({"a": {"resources": {"CPU": 1}, "min_workers": 3}}))
+    job = raytop.submit(UNTIL.format("go"), "--gang", "3")
+    wait_until(lambda: raytop.job(job)["state"] == "running")
+    done = raytop.batch("drain", "--json", "n3", "n1", "n9", "n2", "n2", "head", status=1)
+    assert done.stderr.count("there is no node 'n9'") == 1
+    rows = json.loads(done.stdout)
+    assert [row["name"] for row in rows] == ["n3", "n1", "n2", "n2", "head"]
+    assert all(row["state"] == "draining" and f"job {job}" in row["why"]["text"]
+               for row in rows[:4])
+    waiting = raytop.start("drain", "--wait", "n1", "n2", "n3", stdout=subprocess.PIPE, text=True)
+    assert all("is draining" in waiting.stdout.readline() for _ in range(3))
+    raytop.release("go")
+    assert sorted(waiting.stdout.read().splitlines()) == [f"n{n} is removed" for n in (1, 2, 3)]
+    assert waiting.wait() == 0
 
 
 def test_drain_and_an_edited_file_disturb_no_work(raytop):

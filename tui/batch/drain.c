@@ -5,13 +5,16 @@
 #include "core/protocol/node_name.h"
 #include "tui/command/print.h"
 
-enum { LOOK_US = 250000 };
+enum { LOOK_US = 250000, NODES_AT_ONCE = 1000 };
 
-static json_t *drain(struct invocation *invocation, const char *node, struct error *error)
+static json_t *ask(struct invocation *invocation, size_t first, struct error *error)
 {
-    json_t *body =
-        json_pack("{sosb}", "node", json_text(node), "undo", option_given(invocation, "undo"));
+    const struct strv *words = &invocation->args;
+    json_t *body = json_pack("{sosb}", "node", json_text(words->items[first]), "undo",
+                             option_given(invocation, "undo"));
     json_set_text(body, "reason", option_text(invocation, "reason"));
+    for (size_t i = first + 1; i < words->count && i < first + NODES_AT_ONCE; i++)
+        json_append(body, "then", json_text(words->items[i]));
     return invocation_call(invocation, "DRAIN", body, error);
 }
 
@@ -34,16 +37,9 @@ static bool is_empty(const json_t *node)
     return json_has_text(node, "state", "drained") || json_has_text(node, "state", "removed");
 }
 
-/* Brings the row up to date. Returns 1 once nothing runs there any longer. */
-static int look_at(struct invocation *invocation, json_t *node, struct error *error)
+/* Brings the row up to date. `now` is NULL if the node has gone. */
+static int update(json_t *node, json_t *now, struct error *error)
 {
-    json_t *rows = invocation_call(invocation, "NODES", NULL, error), *now = NULL, *row;
-    size_t i;
-    if (!rows)
-        return -1;
-    json_array_foreach (rows, i, row)
-        if (json_has_text(row, "name", row_own_name(node)))
-            now = row;
     bool is_undone = json_is_object(json_object_get(node, "drain"))
                          ? !json_is_object(json_object_get(now, "drain"))
                          : json_has_text(now, "state", "healthy");
@@ -52,21 +48,61 @@ static int look_at(struct invocation *invocation, json_t *node, struct error *er
         json_set_text(node, "state", "removed");
         json_set(node, "why", NULL);
     }
-    json_decref(rows);
-    return is_undone ? error_set(error, "the drain of %s was undone", row_own_name(node))
-                     : is_empty(node);
+    return is_undone ? error_set(error, "the drain of %s was undone", row_own_name(node)) : 0;
 }
 
-static int await_empty(struct invocation *invocation, json_t *node, struct error *error)
+/* Returns how many of the nodes are not empty yet, or -1. */
+static int look_at(struct invocation *invocation, const json_t *nodes, struct error *error)
 {
-    if (is_empty(node))
-        return 0;
-    int result;
-    while ((result = look_at(invocation, node, error)) == 0)
+    json_t *rows = invocation_call(invocation, "NODES", NULL, error), *row;
+    json_t *by_name = json_object();
+    int left = rows ? 0 : -1;
+    size_t i;
+    json_array_foreach (rows, i, row)
+        json_object_set(by_name, json_get_text(row, "name", ""), row);
+    for (i = 0; i < json_array_size(nodes) && left >= 0; i++) {
+        json_t *node = json_array_get(nodes, i);
+        if (is_empty(node))
+            continue;
+        if (update(node, json_object_get(by_name, row_own_name(node)), error) < 0)
+            left = -1;
+        else if (is_empty(node))
+            say(invocation, node);
+        else
+            left++;
+    }
+    json_decref(by_name);
+    json_decref(rows);
+    return left;
+}
+
+static int await_empty(struct invocation *invocation, const json_t *nodes, struct error *error)
+{
+    int left;
+    while ((left = look_at(invocation, nodes, error)) > 0)
         usleep(LOOK_US);
-    if (result > 0)
-        say(invocation, node);
-    return result < 0 ? -1 : 0;
+    return left;
+}
+
+/* Appends their rows to `nodes`, and returns the exit status or -1. */
+static int drain_all(struct invocation *invocation, json_t *nodes, struct error *error)
+{
+    int status = 0;
+    for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
+        json_t *node = ask(invocation, i, error);
+        if (!node) {
+            status = print_failure(error);
+            continue;
+        }
+        size_t said = json_array_size(nodes);
+        json_array_append_new(nodes, node);
+        json_array_extend(nodes, json_object_get(node, "then"));
+        i += json_array_size(json_object_get(node, "then"));
+        json_object_del(node, "then");
+        while (said < json_array_size(nodes))
+            say(invocation, json_array_get(nodes, said++));
+    }
+    return status;
 }
 
 static int run(struct invocation *invocation, struct error *error)
@@ -75,19 +111,9 @@ static int run(struct invocation *invocation, struct error *error)
     if (option_given(invocation, "undo") && (waits || option_given(invocation, "reason")))
         return error_usage(error, "--undo takes neither --reason nor --wait");
     json_t *nodes = json_array();
-    int status = 0;
-    for (size_t i = 0; i < invocation->args.count && status >= 0; i++) {
-        json_t *node = drain(invocation, invocation->args.items[i], error);
-        if (!node) {
-            status = print_failure(error);
-            continue;
-        }
-        say(invocation, node);
-        json_array_append_new(nodes, node);
-    }
-    for (size_t i = 0; waits && status >= 0 && i < json_array_size(nodes); i++)
-        if (await_empty(invocation, json_array_get(nodes, i), error) < 0)
-            status = -1;
+    int status = drain_all(invocation, nodes, error);
+    if (waits && status >= 0 && await_empty(invocation, nodes, error) < 0)
+        status = -1;
     if (invocation->json && status >= 0)
         print_json(nodes);
     json_decref(nodes);

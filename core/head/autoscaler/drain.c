@@ -2,6 +2,7 @@
  * to leave has a note of why, and leaves when its work is done. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "core/head/autoscaler/private.h"
 #include "core/head/fleet/drained.h"
@@ -12,7 +13,7 @@
 #define NOTE_TOLD "drain"
 #define NOTE_IDLE "retiring"
 
-enum { MAX_TEXT_BYTES = 200 };
+enum { MAX_TEXT_BYTES = 200, MAX_FOLLOWING = 1000 };
 
 static const char *reason_of(const struct node *node)
 {
@@ -117,27 +118,33 @@ static int check(const struct core *core, const struct drain_order *order, struc
     return 0;
 }
 
-/* For a worker whose machine is given back when it leaves. */
-static json_t *obey(struct autoscaler *autoscaler, const struct drain_order *order,
-                    struct error *error)
+static void obey(struct autoscaler *autoscaler, const struct drain_order *order)
 {
-    struct core *core = autoscaler->core;
-    struct node *node = order->node;
-    if (check(core, order, error) < 0)
-        return NULL;
+    if (order->is_maintenance) {
+        maintenance_obey(autoscaler, order);
+        return;
+    }
     char *reason = order->undoes ? xasprintf("its drain was undone by %s", order->by)
                                  : drain_reason(order->by, order->reason);
     if (order->undoes)
-        core_set_node_state(core, node, NODE_HEALTHY, reason);
+        core_set_node_state(autoscaler->core, order->node, NODE_HEALTHY, reason);
     else
-        autoscaler_drain(autoscaler, node, reason);
-    autoscaler_refresh(autoscaler);
-    json_t *answer = node_to_json(node, clock_now_ms());
-    if (!node_is_up(node)) {
-        json_set_text(answer, "state", "removed");
-        fleet_remove(core->fleet, node, reason);
-    }
+        autoscaler_drain(autoscaler, order->node, reason);
     free(reason);
+}
+
+/* Once a new plan has given the nodes their reasons. */
+static json_t *conclude(struct core *core, const struct drain_order *order)
+{
+    if (order->is_maintenance)
+        return maintenance_answer(core, order, clock_now_ms());
+    json_t *answer = node_to_json(order->node, clock_now_ms());
+    if (!node_is_up(order->node)) {
+        char *reason = drain_reason(order->by, order->reason);
+        json_set_text(answer, "state", "removed");
+        fleet_remove(core->fleet, order->node, reason);
+        free(reason);
+    }
     return answer;
 }
 
@@ -162,7 +169,7 @@ static int find_target(struct core *core, const char *word, struct drain_order *
     return 0;
 }
 
-static int read_order(struct core *core, const json_t *body, struct drain_order *order,
+static int read_order(struct core *core, const json_t *body, const char *word, struct drain_order *order,
                       struct error *error)
 {
     const char *reason = json_get_text(body, "reason", "");
@@ -173,23 +180,48 @@ static int read_order(struct core *core, const json_t *body, struct drain_order 
         return error_usage(error, "--reason takes one line of at most %d bytes", MAX_TEXT_BYTES);
     if (strlen(order->by) > MAX_TEXT_BYTES || !text_is_clean(order->by))
         order->by = "somebody";
-    return find_target(core, json_get_text(body, "node", ""), order, error);
+    if (find_target(core, word ? word : "", order, error) < 0)
+        return -1;
+    order->is_maintenance =
+        order->key && (!order->undoes || fleet_drain_of(core->fleet, order->key));
+    return order->is_maintenance ? 0 : check(core, order, error);
 }
 
+/* Concluding the first order may remove the node. */
+static bool is_repeated(const struct drain_order *orders, size_t place)
+{
+    for (size_t i = 0; i < place; i++)
+        if (orders[i].node && orders[i].node == orders[place].node)
+            return true;
+    return false;
+}
+
+/* A plan takes time for every node, so the nodes of one request share one. The first of "then" that
+ * is refused ends the request, and the client learns why by asking for that node next. */
 void drain_serve(void *data, struct request *request)
 {
     struct autoscaler *autoscaler = data;
-    struct core *core = autoscaler->core;
-    struct drain_order order;
+    const json_t *body = request->body, *more = json_object_get(body, "then");
+    size_t most = 1 + MIN(json_array_size(more), MAX_FOLLOWING), count = 0;
+    struct drain_order *orders = xcalloc(most, sizeof *orders);
     struct error error;
-    json_t *answer = NULL;
-    if (read_order(core, request->body, &order, &error) == 0)
-        answer = order.key && (!order.undoes || fleet_drain_of(core->fleet, order.key))
-                     ? maintenance_obey(autoscaler, &order)
-                     : obey(autoscaler, &order, &error);
-    free(order.key);
-    if (answer)
+    for (; count < most; count++) {
+        const json_t *word = count ? json_array_get(more, count - 1) : json_object_get(body, "node");
+        if (read_order(autoscaler->core, body, json_string_value(word), &orders[count], &error) < 0 ||
+            is_repeated(orders, count))
+            break;
+        obey(autoscaler, &orders[count]);
+    }
+    if (count) {
+        autoscaler_refresh(autoscaler);
+        json_t *answer = conclude(autoscaler->core, &orders[0]);
+        for (size_t i = 1; i < count; i++)
+            json_append(answer, "then", conclude(autoscaler->core, &orders[i]));
         request_reply_stored(request, answer, NULL);
-    else
+    } else {
         request_fail(request, &error);
+    }
+    for (size_t i = 0; i < most; i++)
+        free(orders[i].key);
+    free(orders);
 }

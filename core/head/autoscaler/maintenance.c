@@ -222,7 +222,7 @@ static void unmark(struct autoscaler *autoscaler, const struct drain_order *orde
         core_set_node_state(core, node, NODE_HEALTHY, NULL);
 }
 
-static json_t *answer_for(struct core *core, const struct drain_order *order, int64_t now_ms)
+json_t *maintenance_answer(struct core *core, const struct drain_order *order, int64_t now_ms)
 {
     size_t count;
     const struct drained_host *hosts = fleet_drained(core->fleet, &count);
@@ -250,13 +250,11 @@ static json_t *answer_for(struct core *core, const struct drain_order *order, in
     return row;
 }
 
-json_t *maintenance_obey(struct autoscaler *autoscaler, const struct drain_order *order)
+void maintenance_obey(struct autoscaler *autoscaler, const struct drain_order *order)
 {
     if (order->undoes)
         unmark(autoscaler, order);
     else
         mark(autoscaler, order);
     autoscaler_changed(autoscaler);
-    autoscaler_refresh(autoscaler);
-    return answer_for(autoscaler->core, order, clock_now_ms());
 }

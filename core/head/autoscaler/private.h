@@ -121,11 +121,13 @@ struct drain_order {
     const struct config_node_type *type;
     const char *name; /* the host's, else the node's */
     char *key;        /* see fleet_drain_key() */
+    bool is_maintenance; /* a mark on the machine; else the worker's machine is given back */
 };
 
 /* maintenance.c */
 struct explanation;
-json_t *maintenance_obey(struct autoscaler *autoscaler, const struct drain_order *order);
+void maintenance_obey(struct autoscaler *autoscaler, const struct drain_order *order);
+json_t *maintenance_answer(struct core *core, const struct drain_order *order, int64_t now_ms);
 /* For a node that has `drain`. Returns whether it has been removed. */
 bool maintenance_advance(struct autoscaler *autoscaler, struct node *node);
 void maintenance_why(const json_t *drain, const char *holder, struct why *why);
