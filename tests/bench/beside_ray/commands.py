@@ -4,6 +4,7 @@ the processor time of the command and the core together. Transfers of files are 
 JOBS=N in the environment sets the larger number of jobs, and the other sizes follow from it.
 SIZES=nodes,log runs only those."""
 
+import base64
 import contextlib
 import os
 import time
@@ -12,7 +13,7 @@ from harness import wait_until
 from harness.jobs import JobCluster
 from harness.resp import Client
 from long_lists import JOBS, long_queue
-from measure import cpu_seconds, row
+from measure import cpu_seconds, row, stopwatch
 
 # How many times more a command may cost at ten times the size: one whose answer stays as small,
 # and one whose answer or deed grows with the size.
@@ -28,7 +29,7 @@ class Meter:
         self.cluster, self.costs = cluster, costs
 
     def run(self, line, runs, status):
-        """`down` ends the core and `up` starts one, so neither is measured here."""
+        """`status` is a pattern of the shell's."""
         before = cpu_seconds([core := self.cluster.core()])
         said = self.cluster.machine.run("bash", "-c", f"""
             TIMEFORMAT='%U %S'
@@ -84,10 +85,10 @@ def jobs(count, costs):
         meter = Meter(cluster, costs)
         meter.repeat(STEADY, "status", "nodes", "gpus", "metrics", "clusters", "jobs -n 20",
                      "jobs 77", "jobs run-77", "logs 77", "logs run-77", "job status 77", "tasks",
-                     "actors", "groups", "users", "usage", "why head", "why 77",
+                     "actors", "groups", "users", "usage", "why head",
                      "plan --live CPU=1", "priority 77 0", "edit --user user5 run-77 --retries 1",
                      "resubmit 77", "submit --user user5 --after run-77 -- true")
-        meter.repeat(LINEAR, "jobs", "jobs --json", "job list", "jobs --name 'run-7*'", "clean",
+        meter.repeat(LINEAR, "jobs", "jobs --json", "job list", "jobs --name 'run-7*'", "clean", "why 77",
                      "jobs --state running", "jobs IDS", "jobs NAMES", **some)
         for command in ["release --user user3", "hold --user user3", "hold IDS", "release IDS",
                         "submit --after-any=IDS -- true", "cancel IDS", "cancel --user user3"]:
@@ -99,6 +100,11 @@ def jobs(count, costs):
         meter.repeat(STEADY, "status --json", "why 78", "jobs --state cancelled -n 20")
         meter.once("job delete 77", STEADY)
         meter.once("clean --older-than 0s")
+        costs["`down`, by the clock"] = stopwatch(lambda: cluster.batch("down", "--force")), LINEAR
+        for deed, words in ("`jobs -n 20` after `down`", "jobs -n 20"), ("`up` after that", "up"):
+            wait_until(lambda: not cluster.processes("raytopd"))
+            cluster.batch(*words.split(), timeout=600)
+            costs[f"The core's part of {deed}"] = cpu_seconds(cluster.processes("raytopd")), LINEAR
 
 
 def users(count, costs):
@@ -147,7 +153,7 @@ def nodes(count, costs):
                      "request --cpus 1 --count COUNT", "request --clear", COUNT=count)
         meter.repeat(LINEAR, "stack 1", status="[01]")  # on one machine, some answer too late
         meter.repeat(STEADY, "exec -- true", "logs --node head")
-        for command in ["up", "cancel 1", "drain NODES", "down --workers-only --force"]:
+        for command in ["up", "cancel 1", "drain --wait NODES", "down --workers-only --force"]:
             meter.once(command, NODES=names)
 
 
@@ -210,6 +216,32 @@ def tasks(count, costs):
             cluster.release("go"), cluster.batch("wait", job, timeout=600)))
 
 
+def public_key(number):
+    blob = b"\0\0\0\x0bssh-ed25519\0\0\0\x20" + number.to_bytes(32, "big")
+    return f"ssh-ed25519 {base64.b64encode(blob).decode()} user{number}"
+
+
+def teammates(count, costs):
+    with cluster_of({"CPU": 1}) as cluster:
+        for number in range(count):
+            cluster.batch("access", "add", public_key(number))
+        meter = Meter(cluster, costs)
+        meter.repeat(LINEAR, "access list", "access add 'KEY'", KEY=public_key(count))
+        meter.once("access remove user3")
+
+
+def clusters(count, costs):
+    """All but one are down."""
+    with cluster_of({"CPU": 1}) as cluster:
+        for number in range(count - 1):
+            cluster.batch("up", "--cluster-name", f"other{number}")
+            cluster.batch("down", "--cluster-name", f"other{number}")
+        wait_until(lambda: len(cluster.processes("raytopd core")) == 2)
+        meter = Meter(cluster, costs)
+        meter.repeat(LINEAR, "clusters")
+        meter.repeat(STEADY, "status")
+
+
 # What is counted, the larger count, and what measures it.
 SIZES = {
     "jobs": ("jobs", JOBS, jobs),
@@ -222,6 +254,8 @@ SIZES = {
     "array": ("waiting elements", JOBS * 10, waiting_elements),
     "elements": ("finished elements", JOBS // 10, finished_elements),
     "tasks": ("tasks", JOBS // 50, tasks),
+    "keys": ("teammates", JOBS // 1000, teammates),
+    "clusters": ("clusters", JOBS // 5000, clusters),
 }
 
 
