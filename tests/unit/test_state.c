@@ -11,6 +11,7 @@
 
 #include "core/head/queue/elements.h"
 #include "core/model/state/selection.h"
+#include "core/model/state/task_record.h"
 #include "lib/json.h"
 #include "lib/text.h"
 
@@ -465,12 +466,34 @@ static void each_saved_job_is_stored_once_whatever_else_changes(void **unused)
     state_free(&state);
 }
 
+static void jobs_with_tasks_are_listed_once_and_in_order(void **unused)
+{
+    struct state state;
+    struct job *jobs[5];
+    state_init(&state);
+    for (size_t i = 0; i < ARRAY_COUNT(jobs); i++) {
+        jobs[i] = job_of("{}");
+        if (i == 2) /* as when it is loaded */
+            task_record_at(&job_progress(jobs[i])->tasks);
+        state_add_job(&state, jobs[i]);
+    }
+    for (const char *each = "4014"; *each; each++)
+        state_note_tasks(&state, jobs[*each - '0']);
+    state_remove_job(&state, jobs[1]);
+    state_remove_job(&state, jobs[3]);
+    struct job *expected[] = {jobs[0], jobs[2], jobs[4]};
+    assert_int_equal(state.with_tasks_count, ARRAY_COUNT(expected));
+    assert_memory_equal(state.with_tasks, expected, sizeof expected);
+    state_free(&state);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_driver_stored_as_a_success_with_no_status_is_none),
         cmocka_unit_test(a_job_is_named_after_what_it_runs),
         cmocka_unit_test(a_bad_spec_is_refused_by_name),
+        cmocka_unit_test(jobs_with_tasks_are_listed_once_and_in_order),
         cmocka_unit_test(a_name_finds_what_a_search_of_all_jobs_finds),
         cmocka_unit_test(every_element_gets_exactly_its_attempts),
         cmocka_unit_test(a_submission_id_means_the_newest_job_that_still_has_it),

@@ -184,12 +184,8 @@ static void release(struct pane *pane)
 
 void accounts_view_open(struct console *console)
 {
-    static const struct pane_ops ops = {PANE_PAGE,
-                                        draw,
-                                        hint,
-                                        .on_action = on_action,
-                                        .subject = subject,
-                                        .work = work,
-                                        .release = release};
+    static const struct pane_ops ops = {
+        PANE_PAGE,         draw, hint, .on_action = on_action, .subject = subject, .work = work,
+        .release = release};
     start_over(console_push(console, &ops, sizeof(struct accounts)));
 }

@@ -88,7 +88,8 @@ static void on_click(struct console *console, const struct key *key)
     } else if (spot->is_title) {
         table_set_sort(table, spot->index, table->sort_column == spot->index && !table->reversed);
     } else if (top->ops->on_click || top->ops->kind == PANE_PAGE) {
-        (top->ops->on_click ? top->ops->on_click : grid_click)(console, spot->table, spot->index + key->y - spot->rect.y);
+        (top->ops->on_click ? top->ops->on_click : grid_click)(console, spot->table,
+                                                               spot->index + key->y - spot->rect.y);
     }
 }
 

@@ -338,8 +338,7 @@ static void release(struct pane *pane)
 void elements_open(struct console *console, struct subject job)
 {
     static const struct pane_ops ops = {
-        PANE_PAGE,         draw, hint, .on_action = on_action, .work = work,
-        .release = release};
+        PANE_PAGE, draw, hint, .on_action = on_action, .work = work, .release = release};
     console_close_any(console, &ops);
     struct elements *elements = console_push_about(console, &ops, sizeof *elements, job);
     elements->starts = json_pack("[i]", 0);

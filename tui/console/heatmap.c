@@ -191,8 +191,8 @@ static struct subject subject(const struct pane *pane)
 
 void heatmap_open(struct console *console)
 {
-    static const struct pane_ops ops = {
-        PANE_PAGE, draw, hint, .on_action = on_action, .subject = subject};
+    static const struct pane_ops ops = {PANE_PAGE, draw, hint, .on_action = on_action,
+                                        .subject = subject};
     struct heatmap *heatmap = console_push(console, &ops, sizeof *heatmap);
     heatmap->columns = 1;
 }

@@ -82,11 +82,7 @@ static void release(struct pane *pane)
 
 void list_open(struct console *console, enum table_id id)
 {
-    static const struct pane_ops ops = {PANE_PAGE,
-                                        draw,
-                                        hint,
-                                        .on_action = on_action,
-                                        .subject = subject,
-                                        .release = release};
+    static const struct pane_ops ops = {
+        PANE_PAGE, draw, hint, .on_action = on_action, .subject = subject, .release = release};
     console_push_about(console, &ops, sizeof(struct list), (struct subject){.table = id});
 }

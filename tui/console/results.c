@@ -254,8 +254,7 @@ static void release(struct pane *pane)
 void results_open(struct console *console, struct subject job)
 {
     static const struct pane_ops ops = {
-        PANE_PAGE,         draw, hint, .on_action = on_action, .work = work,
-        .release = release};
+        PANE_PAGE, draw, hint, .on_action = on_action, .work = work, .release = release};
     console_close_any(console, &ops);
     struct results *results = console_push_about(console, &ops, sizeof *results, job);
     empty_table(files_of(&results->pane));

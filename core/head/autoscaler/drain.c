@@ -169,8 +169,8 @@ static int find_target(struct core *core, const char *word, struct drain_order *
     return 0;
 }
 
-static int read_order(struct core *core, const json_t *body, const char *word, struct drain_order *order,
-                      struct error *error)
+static int read_order(struct core *core, const json_t *body, const char *word,
+                      struct drain_order *order, struct error *error)
 {
     const char *reason = json_get_text(body, "reason", "");
     *order = (struct drain_order){.by = request_by(body),
@@ -206,8 +206,10 @@ void drain_serve(void *data, struct request *request)
     struct drain_order *orders = xcalloc(most, sizeof *orders);
     struct error error;
     for (; count < most; count++) {
-        const json_t *word = count ? json_array_get(more, count - 1) : json_object_get(body, "node");
-        if (read_order(autoscaler->core, body, json_string_value(word), &orders[count], &error) < 0 ||
+        const json_t *word =
+            count ? json_array_get(more, count - 1) : json_object_get(body, "node");
+        if (read_order(autoscaler->core, body, json_string_value(word), &orders[count], &error) <
+                0 ||
             is_repeated(orders, count))
             break;
         obey(autoscaler, &orders[count]);

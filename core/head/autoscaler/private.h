@@ -119,8 +119,8 @@ struct drain_order {
     struct node *node;              /* NULL for a listed host that is not in the cluster */
     const struct config_host *host; /* then this is it */
     const struct config_node_type *type;
-    const char *name; /* the host's, else the node's */
-    char *key;        /* see fleet_drain_key() */
+    const char *name;    /* the host's, else the node's */
+    char *key;           /* see fleet_drain_key() */
     bool is_maintenance; /* a mark on the machine; else the worker's machine is given back */
 };
 

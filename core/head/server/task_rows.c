@@ -72,9 +72,8 @@ static void add_records(struct selection *selection, const struct core *core,
         json_object_set(selection->by_id, json_get_text(row, "id", ""), row);
     if (only)
         add_record(selection, only);
-    for (const struct job *job = state_newest_job(&core->state); job && !only && selection->room;
-         job = state_job_before(job))
-        add_record(selection, job);
+    for (size_t left = core->state.with_tasks_count; left && !only && selection->room; left--)
+        add_record(selection, core->state.with_tasks[left - 1]);
     json_decref(selection->by_id);
 }
 
@@ -140,11 +139,9 @@ static void search(struct found_incident *found, struct job *job, bool is_actor,
 struct found_incident task_rows_find(const struct core *core, const char *word)
 {
     struct found_incident found = {0};
-    for (struct job *job = core->state.jobs; job; job = job->next) {
-        if (job->progress->tasks) {
-            search(&found, job, false, word);
-            search(&found, job, true, word);
-        }
+    for (size_t i = 0; i < core->state.with_tasks_count; i++) {
+        search(&found, core->state.with_tasks[i], false, word);
+        search(&found, core->state.with_tasks[i], true, word);
     }
     return found;
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
 #include "lib/json.h"
@@ -36,6 +37,7 @@ void state_free(struct state *state)
 {
     while (state->nodes)
         state_remove_node(state, state->nodes);
+    state->with_tasks_count = 0;
     while (state->jobs)
         state_remove_job(state, state->jobs);
     while (state->warnings)
@@ -45,6 +47,7 @@ void state_free(struct state *state)
     for (size_t i = 0; i < STATE_MAX_REMOVALS; i++)
         free(state->removals[i].id);
     job_names_free(&state->names);
+    free(state->with_tasks);
     free(state->events);
     free(state->removals);
 }
@@ -160,6 +163,44 @@ static void uncount_job(struct state *state, struct job *job)
     DL_DELETE2(state->in_state[job->counted_as], job, state_prev, state_next);
 }
 
+/* Where it is, or belongs. */
+static size_t place_with_tasks(const struct state *state, const struct job *job)
+{
+    size_t low = 0, high = state->with_tasks_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (state->with_tasks[middle]->number < job->number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    while (low < state->with_tasks_count && state->with_tasks[low] != job &&
+           state->with_tasks[low]->number == job->number) /* a damaged store may repeat one */
+        low++;
+    return low;
+}
+
+void state_note_tasks(struct state *state, struct job *job)
+{
+    size_t place = place_with_tasks(state, job), count = state->with_tasks_count;
+    if (place < count && state->with_tasks[place] == job)
+        return;
+    struct job **jobs = state->with_tasks =
+        xgrow(state->with_tasks, count, &state->with_tasks_capacity, sizeof(struct job *));
+    memmove(jobs + place + 1, jobs + place, (count - place) * sizeof(struct job *));
+    jobs[place] = job;
+    state->with_tasks_count++;
+}
+
+static void forget_tasks(struct state *state, const struct job *job)
+{
+    struct job **jobs = state->with_tasks;
+    size_t place = place_with_tasks(state, job);
+    if (place < state->with_tasks_count && jobs[place] == job)
+        memmove(jobs + place, jobs + place + 1,
+                (--state->with_tasks_count - place) * sizeof(struct job *));
+}
+
 void state_add_node(struct state *state, struct node *node)
 {
     HASH_ADD_KEYPTR(hh, state->nodes, node->id, strlen(node->id), node);
@@ -184,6 +225,8 @@ void state_add_job(struct state *state, struct job *job)
         hashtab_add(&state->job_tokens, token_of, &job->by_token);
     if (job->spec.options->submission_id)
         add_submission(state, job);
+    if (job->progress->tasks)
+        state_note_tasks(state, job);
     count_job(state, job);
     state_show(state, &job->entity);
 }
@@ -228,6 +271,7 @@ void state_remove_job(struct state *state, struct job *job)
     state_drop_submission_id(state, job);
     forget(state, &job->entity, job->id);
     job_names_remove(&state->names, job);
+    forget_tasks(state, job);
     DL_DELETE(state->jobs, job);
     hashtab_remove(&state->job_ids, id_of, &job->by_id);
     if (job->spec.token)

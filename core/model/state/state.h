@@ -38,6 +38,8 @@ struct state {
     struct hashtab job_ids, job_tokens;
     struct job *in_state[JOB_ENDED + 1]; /* as last shown; follow `state_next` */
     struct job_names names;
+    struct job **with_tasks; /* those that have a record of tasks, in the order of arrival */
+    size_t with_tasks_count, with_tasks_capacity;
     struct job_alias *submissions;
     struct warning *warnings;
     int64_t job_counts[JOB_ENDED + 1]; /* by state */
@@ -70,6 +72,7 @@ void state_add_node(struct state *state, struct node *node);
 void state_add_job(struct state *state,
                    struct job *job);       /* numbers it; the number is its id unless it has one */
 void state_sort_jobs(struct state *state); /* after they were added out of the order of arrival */
+void state_note_tasks(struct state *state, struct job *job); /* once it has a record of them */
 void state_drop_submission_id(struct state *state, struct job *job); /* another may then have it */
 void state_remove_node(struct state *state, struct node *node);
 void state_remove_job(struct state *state, struct job *job);

@@ -35,8 +35,10 @@ static struct job *change(struct drivers *drivers, const char *id)
         json_set_bool(drivers->unsaved, id, true);
         timer_within(drivers->saving, SAVE_GAP_MS);
     }
-    if (job)
+    if (job && !job->progress->tasks) {
         task_record_at(&job_progress(job)->tasks);
+        state_note_tasks(&drivers->core->state, job);
+    }
     return job;
 }
 

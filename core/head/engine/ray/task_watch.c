@@ -88,6 +88,7 @@ static void publish(struct ray *ray, struct job *job)
                                                                          &job->entity);
     task_record_free(job->progress->tasks);
     job_progress(job)->tasks = sum;
+    state_note_tasks(&ray->core->state, job);
     core_wake(ray->core);
 }
 
