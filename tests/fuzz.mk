@@ -7,6 +7,7 @@ FUZZ_SECONDS = 300
 FUZZ_TARGETS = $(patsubst tests/fuzz/fuzz_%.c,%,$(call sources_like,tests/fuzz/fuzz_*.c))
 
 fuzz_sources = $(call sources_like,config/*.c core/model/state/*.c core/store/record.c \
+	core/store/compact.c lib/hashtab.c lib/shared.c \
 	core/store/keyset.c core/store/redis_url.c core/node/gpus.c core/node/listeners.c \
 	core/node/nvidia_smi.c core/node/claims.c core/model/scheduler/gpu_models.c \
 	core/head/engine/ray/commands.c core/protocol/packet.c \

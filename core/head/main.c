@@ -1,6 +1,7 @@
 /* `raytopd core`: becomes a daemon, and puts the core together. Only this file knows every part. */
 #include "core/head/main.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -159,6 +160,16 @@ static int check_machine(const char *name, struct error *error)
     return result;
 }
 
+/* Left to itself, glibc keeps up to 64 MiB of free memory for each thread once a large block has
+ * been freed, such as the text of the store. Blocks of the size of a file's chunks are still kept.
+ */
+static void limit_spare_memory(void)
+{
+    enum { SPARE_BYTES = 8 << 20 };
+    mallopt(M_MMAP_THRESHOLD, SPARE_BYTES);
+    mallopt(M_TRIM_THRESHOLD, SPARE_BYTES);
+}
+
 int core_main(int argc, char **argv)
 {
     bool is_archive = argc == 3 && text_equal(argv[2], "--archive");
@@ -187,6 +198,7 @@ int core_main(int argc, char **argv)
     else
         become_core(&daemon, &build, is_in_turn);
 
+    limit_spare_memory();
     uv_loop_t loop;
     uv_loop_init(&loop);
     const struct core_options options = {

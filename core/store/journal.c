@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <uv.h>
 
+#include "core/store/compact.h"
 #include "core/store/lock.h"
 #include "lib/files.h"
 #include "lib/log.h"
@@ -73,19 +73,43 @@ static int load_unlocked(struct journal *journal, struct keyset *contents, struc
     return -1;
 }
 
-static int rewrite(struct journal *journal, const struct keyset *contents, struct error *error)
+/* Writes a whole file to `fd`, and moves `end` to its end. */
+typedef int file_filler(const struct journal *journal, int fd, struct record_position *end,
+                        struct error *error);
+
+static int fill_empty(const struct journal *journal, int fd, struct record_position *end,
+                      struct error *error)
+{
+    struct buf text = {0};
+    record_encode_file(&text, &(struct keyset){0}, end);
+    int status = file_write_all(fd, text.data, text.length) < 0
+                     ? error_errno(error, "cannot write %s.new", journal->path)
+                     : 0;
+    buf_free(&text);
+    return status;
+}
+
+static int fill_compacted(const struct journal *journal, int fd, struct record_position *end,
+                          struct error *error)
+{
+    int from = open(journal->path, O_RDONLY | O_CLOEXEC);
+    int status =
+        from < 0 ? error_errno(error, "cannot open it") : compact_copy(from, fd, end, error);
+    file_close(from);
+    return status < 0 ? error_prefix(error, "%s", journal->path) : 0;
+}
+
+static int rewrite(struct journal *journal, file_filler *fill, struct error *error)
 {
     struct record_position end = journal->end;
-    struct buf text = {0};
-    record_encode_file(&text, contents, &end);
-
     /* One fixed name, so that crashes leave at most one draft behind. */
     char *draft = xasprintf("%s.new", journal->path);
     int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    int status = 0;
-    if (fd < 0 || file_write_all(fd, text.data, text.length) < 0 || fsync(fd) < 0 ||
-        rename(draft, journal->path) < 0) {
+    int status =
+        fd < 0 ? error_errno(error, "cannot write %s", draft) : fill(journal, fd, &end, error);
+    if (status == 0 && (fsync(fd) < 0 || rename(draft, journal->path) < 0))
         status = error_errno(error, "cannot write %s", draft);
+    if (status < 0) {
         unlink(draft);
     } else {
         file_sync_name(journal->path);
@@ -98,7 +122,6 @@ static int rewrite(struct journal *journal, const struct keyset *contents, struc
     }
     file_close(fd);
     free(draft);
-    buf_free(&text);
     return status;
 }
 
@@ -116,7 +139,7 @@ static int take_over(struct journal *journal, struct keyset *contents, struct er
     journal->end.epoch = (noted > journal->end.epoch ? noted : journal->end.epoch) + 1;
     store_lock_note_epoch(journal->lock_fd, journal->end.epoch);
     if (is_new)
-        return rewrite(journal, contents, error);
+        return rewrite(journal, fill_empty, error);
     if (journal->torn)
         log_line("store: dropped an unfinished record at byte %zu of %s", journal->end.offset,
                  journal->path);
@@ -205,16 +228,9 @@ void journal_compact(struct journal *journal)
 {
     if (journal->end.offset < journal->compact_at)
         return;
-    struct journal stored = {.path = journal->path};
-    struct keyset contents = {0};
     struct error error;
-    int status = load(&stored, &contents, &error);
-    if (status == 0 && stored.end.checksum != journal->end.checksum)
-        status = error_set(&error, "something else has changed %s", journal->path);
-    if (status < 0 || rewrite(journal, &contents, &error) < 0)
+    if (rewrite(journal, fill_compacted, &error) < 0)
         log_line("store: not compacted: %s", error.text);
-    keyset_clear(&contents);
-    malloc_trim(0); /* that was a copy of all that is stored */
     plan_compaction(journal, journal->end.offset);
 }
 

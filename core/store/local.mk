@@ -1,5 +1,6 @@
 libcore_a_SOURCES += \
 	core/store/backend.h \
+	core/store/compact.c core/store/compact.h \
 	core/store/file.c \
 	core/store/journal.c core/store/journal.h \
 	core/store/keyset.c core/store/keyset.h \

@@ -7,18 +7,15 @@
 #include <xxhash.h>
 
 #include "core/store/store.h"
-#include "lib/text.h"
 
 #define TITLE "raytop store, format "
-
-enum { CHECKSUM_WIDTH = 16, BODY_AT = CHECKSUM_WIDTH + 1 };
 
 struct span {
     const char *at;
     size_t length;
 };
 
-static struct label checksum_text(uint64_t checksum)
+struct label record_checksum_text(uint64_t checksum)
 {
     struct label label;
     snprintf(label.text, sizeof label.text, "%016" PRIx64 " ", checksum);
@@ -59,7 +56,7 @@ static void decode_key(struct buf *out, struct span key)
 void record_encode(struct buf *out, const struct keyset *batch, struct record_position *end)
 {
     size_t start = out->length;
-    buf_printf(out, "%*s%" PRIu64, BODY_AT, "", end->epoch);
+    buf_printf(out, "%*s%" PRIu64, RECORD_BODY_AT, "", end->epoch);
     for (const struct keyset_entry *change = batch->entries; change; change = change->hh.next) {
         buf_add_char(out, '\t');
         encode_key(out, change->key);
@@ -68,8 +65,9 @@ void record_encode(struct buf *out, const struct keyset *batch, struct record_po
             buf_add_text(out, change->value);
     }
     char *line = out->data + start;
-    end->checksum = XXH64(line + BODY_AT, out->length - start - BODY_AT, end->checksum);
-    memcpy(line, checksum_text(end->checksum).text, BODY_AT);
+    end->checksum =
+        XXH64(line + RECORD_BODY_AT, out->length - start - RECORD_BODY_AT, end->checksum);
+    memcpy(line, record_checksum_text(end->checksum).text, RECORD_BODY_AT);
     buf_add_char(out, '\n');
     end->offset += out->length - start;
 }
@@ -105,15 +103,15 @@ static bool parse_count(struct span digits, int64_t *value)
 
 static bool verify(struct span line, uint64_t seed, uint64_t *checksum)
 {
-    if (line.length <= BODY_AT)
+    if (line.length <= RECORD_BODY_AT)
         return false;
-    *checksum = XXH64(line.at + BODY_AT, line.length - BODY_AT, seed);
-    return memcmp(line.at, checksum_text(*checksum).text, BODY_AT) == 0;
+    *checksum = XXH64(line.at + RECORD_BODY_AT, line.length - RECORD_BODY_AT, seed);
+    return memcmp(line.at, record_checksum_text(*checksum).text, RECORD_BODY_AT) == 0;
 }
 
 static bool replay(struct span line, struct keyset *contents, struct record_position *end)
 {
-    struct span rest = {line.at + BODY_AT, line.length - BODY_AT};
+    struct span rest = {line.at + RECORD_BODY_AT, line.length - RECORD_BODY_AT};
     struct span field;
     int64_t epoch;
     bool more = split(&rest, '\t', &field);

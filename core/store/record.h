@@ -7,6 +7,11 @@
 #include "core/store/keyset.h"
 #include "lib/buf.h"
 #include "lib/error.h"
+#include "lib/text.h"
+
+/* A record begins with the text of its checksum, which is this long with its space. */
+enum { RECORD_BODY_AT = 17 };
+struct label record_checksum_text(uint64_t checksum);
 
 /* The place after a record. */
 struct record_position {
