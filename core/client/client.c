@@ -60,6 +60,11 @@ int client_fd(const struct client *client)
     return client->fd;
 }
 
+const char *client_path(const struct client *client)
+{
+    return client->path;
+}
+
 struct buf *client_output(struct client *client)
 {
     return &client->output;

@@ -40,6 +40,7 @@ int client_next(struct client *client, int timeout_ms, struct resp_message *mess
                 struct error *error);
 json_t *client_answer(const struct resp_message *message, struct error *error);
 int client_fd(const struct client *client);
+const char *client_path(const struct client *client); /* of its socket */
 
 /* The caller frees these. The user is $RAYTOP_USER, which jobs and teammates' logins have, or else
  * the login name. */

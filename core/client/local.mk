@@ -10,6 +10,7 @@ libcore_a_SOURCES += \
 	core/client/results.c core/client/results.h \
 	core/client/results_live.c core/client/results_live.h \
 	core/client/results_save.c \
+	core/client/shortcut.c core/client/shortcut.h \
 	core/client/target.c core/client/target.h \
 	core/client/transfer.c core/client/transfer.h \
 	core/client/transfer_receive.c \

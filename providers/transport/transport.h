@@ -87,6 +87,10 @@ struct transport_ops {
     void (*end_input)(struct transport_command *command);
     void (*hang_up)(struct transport_command *command);
     void (*free)(struct transport *transport);
+    /* Optional: another transport to the same place. While that is connected, a socket at the path
+     * `far` there leads to the one at `near` here. The paths hold nothing that needs quoting. */
+    struct transport *(*new_shortcut)(const struct transport *transport, const char *far,
+                                      const char *near);
 };
 
 /* The first member of each transport's own struct. Anyone may read the loop and the traits. */

@@ -49,7 +49,7 @@ struct conn *fake_dial(struct core *core, const struct conn_handlers *handlers, 
 {
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends), 0);
-    server_accept(core->server, ends[0]);
+    server_accept(core->server, ends[0], NULL);
     return conn_open(core->loop, ends[1], handlers, data);
 }
 

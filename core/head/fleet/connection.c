@@ -9,7 +9,6 @@
 #include "providers/transport/tunnel.h"
 
 enum {
-
     RETURN_MS = 120000, /* for a host that went away while being set up */
     MAX_BREAKS = 3,
     LAST_TRY_MS = 2500, /* before a lost node is given up */
@@ -24,7 +23,7 @@ void connection_drop(struct fleet_member *member)
     host_helpers_close(member);
     transport_free(member->transport);
     member->transport = NULL;
-    member->is_logged_in = member->awaits_agent = false;
+    member->is_logged_in = member->awaits_agent = member->lacks_shortcuts = false;
     timer_stop(member->agent_deadline);
     transient_progress_clear(&member->transient);
     json_decref(member->collected); /* the core keeps those trees only for a while */
@@ -167,7 +166,7 @@ static void on_tunnel_ready(void *data)
 static void on_tunnel_connection(void *data, int fd)
 {
     struct fleet_member *member = data;
-    server_accept(member->fleet->core->server, fd);
+    server_accept(member->fleet->core->server, fd, member->node);
 }
 
 static void on_tunnel_closed(void *data, const struct error *error)

@@ -387,6 +387,7 @@ struct fleet *fleet_open(struct core *core, struct error *error)
     fleet->walk = timer_new(core->loop, walk, fleet);
     fleet->evacuating = timer_new(core->loop, evacuate_go_on, fleet);
     ending_open(fleet);
+    shortcuts_offer(fleet);
     lent_head_load(fleet);
     fleet->stopped = stopped_open(fleet);
     fleet->hosts = hosts_open(fleet);

@@ -71,7 +71,7 @@ static void on_tunnel_ready(void *data)
 static void on_tunnel_connection(void *data, int fd)
 {
     struct host_helpers *helpers = data;
-    server_accept(helpers->member->fleet->core->server, fd);
+    server_accept(helpers->member->fleet->core->server, fd, NULL);
 }
 
 static void on_tunnel_closed(void *data, const struct error *error)

@@ -42,6 +42,8 @@ struct fleet {
     bool is_head_in_doubt; /* it has failed, and has not been healthy since */
     bool holds_minimums;   /* since `down --workers-only` */
 
+    int shortcut_count;
+
     struct timer *ending;
     json_t *lifetimes; /* by type: how long its latest node lasts, and took to set up */
     struct {
@@ -85,6 +87,7 @@ struct fleet_member {
     struct host_helpers *host_helpers;
     bool is_logged_in;
     bool has_tunnel;
+    bool lacks_shortcuts; /* one has failed */
     bool awaits_agent; /* one was replaced, and the new one has not connected */
     struct probe host;
     struct probe inside; /* the container */
@@ -210,6 +213,9 @@ void connection_node_is_lost(struct fleet_member *member);
 void connection_try_afresh(void *data);
 struct transport *connection_new_transport(const struct fleet *fleet,
                                            const struct machine *machine);
+
+/* shortcuts.c */
+void shortcuts_offer(struct fleet *fleet);
 
 /* runtime.c */
 bool stage_probe_host(struct fleet_member *member);

@@ -21,6 +21,7 @@ libcore_a_SOURCES += \
 	core/head/fleet/reconcile.c \
 	core/head/fleet/removal.c \
 	core/head/fleet/runtime.c \
+	core/head/fleet/shortcuts.c \
 	core/head/fleet/sleeping.c \
 	core/head/fleet/step.c core/head/fleet/step.h \
 	core/head/fleet/stopped.c \

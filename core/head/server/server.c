@@ -26,6 +26,7 @@ struct session {
     struct request request;
     struct server *server;
     struct conn *conn; /* NULL once it has been taken or has closed */
+    char *tunnel_node; /* its id, or NULL */
     bool is_dispatching;
     bool is_deferred;
     int64_t busy_ms; /* since request_note_busy(): when it was last sent anything; else 0 */
@@ -105,6 +106,7 @@ static void drop_session(struct session *session)
         return;
     DL_DELETE(session->server->sessions, session);
     session->server->session_count--;
+    free(session->tunnel_node);
     free(session);
 }
 
@@ -312,6 +314,12 @@ struct node *request_node(struct request *request)
     return node;
 }
 
+struct node *request_tunnel_node(const struct request *request)
+{
+    const char *id = session_of(request)->tunnel_node;
+    return id ? state_node(&request->core->state, id) : NULL;
+}
+
 static struct route *find_route(const struct server *server, const char *verb)
 {
     char name[MAX_VERB_BYTES];
@@ -407,11 +415,12 @@ static void on_drained(void *data)
         session->on_drained(session->data);
 }
 
-void server_accept(struct server *server, int fd)
+void server_accept(struct server *server, int fd, const struct node *node)
 {
     static const struct conn_handlers handlers = {on_message, on_closed, on_drained};
     struct session *session = xcalloc(1, sizeof *session);
     session->server = server;
+    session->tunnel_node = node ? xstrdup(node->id) : NULL;
     session->request.core = server->core;
     session->conn = conn_open(server->core->loop, fd, &handlers, session);
     DL_APPEND(server->sessions, session);
@@ -424,7 +433,7 @@ void server_accept(struct server *server, int fd)
 
 static void on_accept(void *data, int fd)
 {
-    server_accept(data, fd);
+    server_accept(data, fd, NULL);
 }
 
 static void serve_hello(void *data, struct request *request)

@@ -25,8 +25,9 @@ struct verb {
 
 struct server *server_open(struct core *core);
 int server_listen(struct server *server, const char *path, struct error *error);
-/* Serves a connection that did not come through the socket, such as one end of a socket pair. */
-void server_accept(struct server *server, int fd);
+/* Serves a connection that did not come through the socket, such as one end of a socket pair.
+ * `node` is the one whose tunnel carries it, or NULL. */
+void server_accept(struct server *server, int fd, const struct node *node);
 size_t server_client_count(const struct server *server);
 void server_close(struct server *server);
 
@@ -41,6 +42,7 @@ struct job *request_own_job(struct request *request); /* for a verb that changes
 struct node *request_node(struct request *request);
 /* For a listing that a job may narrow: `*job` is NULL if the body names none. */
 int request_optional_job(struct request *request, struct job **job);
+struct node *request_tunnel_node(const struct request *request); /* see server_accept(); or NULL */
 
 /* Who asks, by the body's "by". To the last two, a name means the jobs of "owner" if that is given.
  */

@@ -12,6 +12,9 @@
 
 enum { DEFAULT_SILENCE_MS = 75000, KEEP_ALIVES = 4 };
 
+/* With AES instructions, OpenSSH's first choice costs several times what this does. */
+#define CHEAP_CIPHER "aes256-gcm@openssh.com"
+
 /* The local command runs once the socket listens. */
 static const char *const for_every_master[] = {"-MN",
                                                "-oControlPersist=no",
@@ -19,7 +22,6 @@ static const char *const for_every_master[] = {"-MN",
                                                "-oLocalCommand=echo",
                                                "-oLogLevel=INFO",
                                                "-oRemoteCommand=none",
-                                               "-oClearAllForwardings=yes",
                                                "-oHashKnownHosts=no",
                                                "-oUpdateHostKeys=no",
                                                "-oCheckHostIP=no",
@@ -212,14 +214,31 @@ static bool has_aes_instructions(void)
 #endif
 }
 
-/* With those, OpenSSH's first choice costs several times what AES-GCM does. Any other first choice
- * is the user's own. */
+/* Any list but OpenSSH's own, before version 10 or since, is the user's choice. */
 static void prefer_cheap_cipher(struct strv *argv, const char *allowed)
 {
-    static const char cheapest[] = "aes256-gcm@openssh.com";
-    if (allowed && text_starts_with(allowed, "chacha20-poly1305@") && strstr(allowed, cheapest) &&
-        has_aes_instructions())
-        strv_addf(argv, "-oCiphers=%s,%s", cheapest, allowed);
+    static const char *const defaults[] = {
+        "chacha20-poly1305@openssh.com,aes128-ctr,aes192-ctr,aes256-ctr,"
+        "aes128-gcm@openssh.com,aes256-gcm@openssh.com",
+        "chacha20-poly1305@openssh.com,aes128-gcm@openssh.com,aes256-gcm@openssh.com,"
+        "aes128-ctr,aes192-ctr,aes256-ctr"};
+    for (size_t i = 0; i < ARRAY_COUNT(defaults); i++)
+        if (text_equal(allowed, defaults[i]) && has_aes_instructions())
+            strv_addf(argv, "-oCiphers=" CHEAP_CIPHER ",%s", allowed);
+}
+
+/* The key exchange is the one that libssh2 uses for the same host's tunnel. */
+static void add_forward(struct strv *argv, const char *forward)
+{
+    if (!forward) {
+        strv_add(argv, "-oClearAllForwardings=yes");
+        return;
+    }
+    strv_addf(argv, "-R%s", forward);
+    strv_add(argv, "-oExitOnForwardFailure=yes");
+    strv_add(argv, "-oKexAlgorithms=^curve25519-sha256");
+    if (has_aes_instructions())
+        strv_add(argv, "-oCiphers=^" CHEAP_CIPHER);
 }
 
 int ssh_master_add_options(struct strv *argv, const struct ssh_master *master,
@@ -240,6 +259,7 @@ int ssh_master_add_options(struct strv *argv, const struct ssh_master *master,
     if (options->is_brief)
         prefer_cheap_key_exchange(argv, login->settings->key_exchanges);
     prefer_cheap_cipher(argv, login->settings->ciphers);
+    add_forward(argv, options->remote_forward);
     if (options->learns_host_key)
         add_host_key_note(argv, master, login->settings->known_hosts_command);
     add_identities(argv, login);

@@ -29,6 +29,7 @@ struct openssh {
     struct transport base;
     struct openssh_options options;
     struct ssh_target target;
+    char *remote_forward;
     struct ssh_settings own_settings;
     const struct ssh_settings *settings; /* NULL until they are needed */
     struct transport *local;
@@ -374,6 +375,7 @@ static void release(struct transport *transport)
     timer_free(ssh->tick);
     ssh_settings_clear(&ssh->own_settings);
     ssh_target_clear(&ssh->target);
+    free(ssh->remote_forward);
     free(ssh->host_key);
     free(ssh);
 }
@@ -393,6 +395,7 @@ struct transport *openssh_new(uv_loop_t *loop, const struct openssh_options *opt
     }
     ssh->options = *options;
     ssh->options.target = &ssh->target;
+    ssh->options.remote_forward = ssh->remote_forward = xstrdup(options->remote_forward);
     if (!options->connect_ms)
         ssh->options.connect_ms = SSH_CONNECT_MS;
     ssh->local = transport_local_new(loop);

@@ -23,6 +23,9 @@ struct openssh_options {
     bool is_brief;
     bool learns_host_key;
     bool is_isolated; /* no configuration, agent, key or known host but the target's */
+    /* Optional, and copied: as for `ssh -R`, to carry much data. If it is refused, the transport
+     * closes. Only with `is_isolated`, since it chooses the algorithms. */
+    const char *remote_forward;
 
     int connect_ms; /* for the host's first answer; 0: SSH_CONNECT_MS */
     int silence_ms; /* after which a host is gone; 0: 75 s, which leaves time for a second factor */
