@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -82,6 +83,20 @@ int hash_copy(int from, int to, struct hash *hash, int64_t *size)
     return count == 0 ? 0 : -1;
 }
 
+struct hash hash_stretch(int fd, int64_t offset, int64_t length)
+{
+    char bytes[COPY_BYTES];
+    struct hasher *hasher = hasher_new();
+    for (ssize_t count; length > 0; offset += count, length -= count) {
+        count = TEMP_FAILURE_RETRY(pread(fd, bytes, MIN(sizeof bytes, (size_t)length), offset));
+        if (count <= 0)
+            break;
+        hasher_add(hasher, bytes, (size_t)count);
+    }
+    struct hash hash = hasher_finish(hasher);
+    return length ? (struct hash){""} : hash;
+}
+
 char *blobs_path(const char *folder, const char *hash)
 {
     return xasprintf("%s/%s", folder, hash);
@@ -108,12 +123,8 @@ bool blobs_touch(const char *folder, const char *hash)
 
 static bool has_hash(int fd, const struct blob_piece *piece, const char *bytes)
 {
-    struct hash found = {""};
-    int64_t size;
-    if (piece->offset == 0)
-        found = hash_bytes(bytes, piece->length);
-    else if (lseek(fd, 0, SEEK_SET) < 0 || hash_copy(fd, -1, &found, &size) < 0)
-        return false;
+    struct hash found = piece->offset ? hash_stretch(fd, 0, piece->offset + (int64_t)piece->length)
+                                      : hash_bytes(bytes, piece->length);
     return strcmp(found.text, piece->hash.text) == 0;
 }
 
@@ -188,6 +199,16 @@ int blobs_read(const char *folder, const char *hash, int64_t offset, size_t limi
     file_close(fd);
     free(path);
     return result;
+}
+
+void blobs_uncache(const char *folder, const char *hash)
+{
+    char *path = blobs_path(folder, hash);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    file_close(fd);
+    free(path);
 }
 
 void blobs_sweep(const char *folder, int64_t before_ms,

@@ -25,6 +25,9 @@ struct hash hasher_finish(struct hasher *hasher); /* frees it */
 /* Hashes what is left of `from`, and writes it to `to` unless that is negative. -1 with errno. */
 int hash_copy(int from, int to, struct hash *hash, int64_t *size);
 
+/* Of a stretch of an open file; empty if that cannot be read whole. */
+struct hash hash_stretch(int fd, int64_t offset, int64_t length);
+
 char *blobs_path(const char *folder, const char *hash); /* the caller frees it */
 /* Whether it is there. If so it counts as used now, which blobs_sweep() respects. */
 bool blobs_touch(const char *folder, const char *hash);
@@ -45,6 +48,9 @@ int blobs_add(const char *folder, const char *sender, const struct blob_piece *p
 /* Appends a blob to `out`, from `offset` to its end, but no more than `limit` bytes. */
 int blobs_read(const char *folder, const char *hash, int64_t offset, size_t limit, struct buf *out,
                struct error *error);
+
+/* Frees the memory in which the system caches a blob that will not be read again soon. */
+void blobs_uncache(const char *folder, const char *hash);
 
 /* Removes what was last used before `before_ms`, unless `is_kept` (optional) says otherwise. */
 void blobs_sweep(const char *folder, int64_t before_ms,

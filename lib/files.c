@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -134,6 +135,16 @@ int file_replace_unsynced(const char *path, const void *data, size_t length, mod
                           struct error *error)
 {
     return replace(path, data, length, mode, false, error);
+}
+
+/* The kernel grants a read lease only if there is none. A writer that comes meanwhile sends a
+ * signal, and SIGURG is one that does no harm. */
+int file_has_writer(int fd)
+{
+    if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0)
+        return errno == EAGAIN ? 1 : -1;
+    fcntl(fd, F_SETLEASE, F_UNLCK);
+    return 0;
 }
 
 bool file_exists(const char *path)

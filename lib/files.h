@@ -27,6 +27,8 @@ char *file_peek(const char *path_format, ...) PRINTF_LIKE(1, 2);
 void file_close(int fd);     /* unless it is negative; errno is kept */
 void file_raise_limit(void); /* on open descriptors, as far as is allowed */
 int file_write_all(int fd, const void *data, size_t length); /* -1 with errno */
+/* Whether any process has this open file open or mapped for writing; -1 if that cannot be told. */
+int file_has_writer(int fd);
 bool file_exists(const char *path);
 bool file_is_regular(const char *path);
 void file_sync_name(const char *path); /* makes a new or renamed name durable */

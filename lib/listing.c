@@ -206,26 +206,13 @@ int64_t entry_chunk(const struct entry *entry, size_t index, struct hash *hash)
                                : entry->size - (int64_t)index * LISTING_CHUNK_BYTES;
 }
 
-static bool part_has_hash(int fd, int64_t offset, int64_t length, const struct hash *hash)
-{
-    char bytes[64 << 10];
-    struct hasher *hasher = hasher_new();
-    for (ssize_t count; length > 0; offset += count, length -= count) {
-        count = TEMP_FAILURE_RETRY(pread(fd, bytes, MIN(sizeof bytes, (size_t)length), offset));
-        if (count <= 0)
-            break;
-        hasher_add(hasher, bytes, (size_t)count);
-    }
-    return strcmp(hasher_finish(hasher).text, hash->text) == 0 && !length;
-}
-
 bool entry_is_start_of(const struct entry *entry, int fd)
 {
     bool is_start = entry->kind == ENTRY_FILE && entry->chunks;
     for (size_t i = 0, count = entry_chunk_count(entry); i < count && is_start; i++) {
         struct hash hash;
         int64_t length = entry_chunk(entry, i, &hash);
-        is_start = part_has_hash(fd, (int64_t)i * LISTING_CHUNK_BYTES, length, &hash);
+        is_start = strcmp(hash_stretch(fd, (int64_t)i * LISTING_CHUNK_BYTES, length).text, hash.text) == 0;
     }
     return is_start;
 }

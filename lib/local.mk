@@ -18,6 +18,7 @@ libbase_a_SOURCES += \
 	lib/files.c lib/files.h \
 	lib/git.c lib/git.h \
 	lib/hashtab.c lib/hashtab.h \
+	lib/hash_cache.c lib/hash_cache.h \
 	lib/http.c lib/http.h \
 	lib/indices.c lib/indices.h \
 	lib/json.c lib/json.h \
@@ -45,6 +46,7 @@ libbase_a_SOURCES += \
 	lib/timer.c lib/timer.h \
 	lib/tree.c lib/tree.h \
 	lib/tree_filter.c lib/tree_filter.h \
+	lib/tree_parse.c \
 	lib/tree_parts.c \
 	lib/tree_read.c lib/tree_read.h \
 	lib/tree_scan.c \

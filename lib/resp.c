@@ -9,6 +9,9 @@
 #include "lib/json.h"
 #include "lib/text.h"
 
+/* Of a buffer, between messages. To make it anew for each chunk of a file costs more than the copy. */
+enum { KEPT_BYTES = 2 << 20 };
+
 static const char *const error_words[] = {
     [ERROR_NONE] = "ERR ",
     [ERROR_FAILED] = "ERR ",
@@ -127,7 +130,7 @@ static void *refuse(const redisReadTask *task, const char *reason)
 
 static void begin_message(struct resp_reader *reader, int kind)
 {
-    if (reader->bytes.capacity > 1 << 20)
+    if (reader->bytes.capacity > KEPT_BYTES)
         buf_free(&reader->bytes);
     buf_truncate(&reader->bytes, 0);
     reader->count = 0;
@@ -206,6 +209,7 @@ struct resp_reader *resp_reader_new(void)
     if (!reader->parser)
         fatal("out of memory");
     reader->parser->privdata = reader;
+    reader->parser->maxbuf = KEPT_BYTES;
     return reader;
 }
 

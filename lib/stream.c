@@ -8,6 +8,7 @@
 enum {
     READ_BYTES = 128 << 10, /* from one peer in one turn, so that none starves the rest */
     MAX_PIPE_BYTES = 1 << 20,
+    KEPT_BYTES = 2 << 20, /* of an empty queue: enough for a chunk of a file */
 };
 
 struct stream {
@@ -72,7 +73,7 @@ static size_t write_queued(struct stream *stream)
         buf_consume(&stream->output, stream->written);
         stream->written = 0;
     }
-    if (!left && stream->output.capacity > 4 * (size_t)STREAM_FULL_BYTES)
+    if (!left && stream->output.capacity > KEPT_BYTES)
         buf_free(&stream->output);
     return before - left;
 }

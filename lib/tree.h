@@ -6,6 +6,7 @@
 #include "lib/blobs.h"
 #include "lib/strv.h"
 
+enum { TREE_PLAIN_FORMAT = 1, TREE_PARTS_FORMAT = 2 }; /* of manifests */
 enum { TREE_MAX_ENTRIES = 200000, TREE_MAX_DEPTH = 100, TREE_MAX_MANIFEST_BYTES = 48 << 20 };
 
 /* A stretch of a blob, of 1 to CHUNK_MAX_BYTES bytes. */
@@ -28,8 +29,11 @@ struct tree_entry {
     struct tree_part *parts;
     size_t part_count;
 
+    uint64_t stamp[2]; /* of a file that was scanned (lib/hash_cache.h) */
+
     /* For tree_unpack(), and no part of a manifest. */
-    bool is_in_place;       /* it need only get its time */
+    bool is_in_place;       /* it need only get its time, */
+    int64_t old_mtime_ns;   /* which it has now; 0 if that is not known */
     bool keeps_old;         /* what is in its place is kept aside, */
     int64_t spare_ctime_ns; /* unless that last changed at this time */
 };
@@ -63,7 +67,6 @@ int64_t tree_bytes(const struct tree *tree);
 void tree_free(struct tree *tree);
 
 void tree_write_manifest(const struct tree *tree, struct buf *out);
-struct hash tree_hash(const struct tree *tree);
 struct hash tree_content_hash(const struct tree *tree); /* whatever the files' times and parts */
 bool tree_path_is_inside(const char *path, size_t max_depth); /* relative, and with no . or .. */
 /* Refuses any path that could lead outside the tree. Free the tree whether or not it succeeds. */
@@ -104,8 +107,9 @@ int tree_source_copy(struct tree_source *source, const struct tree_entry *entry,
 
 /* Where tree_unpack() at `path` puts the entry, or with NULL the tree. The caller frees it. */
 char *tree_entry_target(const struct tree *tree, const struct tree_entry *entry, const char *path);
-/* Marks the files that tree_unpack() at `path` would leave as they are, and so needs no blob of. */
-void tree_mark_in_place(struct tree *tree, const char *path);
+/* Marks the files that tree_unpack() at `path` would leave as they are, and so needs no blob of.
+ * It gives what is known of the hashes there, or NULL, for tree_unpack_from(). */
+struct hash_cache *tree_mark_in_place(struct tree *tree, const char *path);
 
 /* Makes the tree at `path` from the folder `blobs`. What is there already stays unless the tree has
  * the same name; each file is replaced whole, and one that is already right only gets its time.
@@ -121,9 +125,9 @@ struct tree_report {
     size_t done;      /* entries, from the first */
     struct strv kept; /* the new paths of what was kept aside */
 };
-/* tree_unpack() from a source, which it closes. It fills a zeroed `report`: free that whether or
+/* tree_unpack() from a source, which it closes, as it does `cache` (optional). It fills a zeroed `report`: free that whether or
  * not it succeeds. */
-int tree_unpack_from(const struct tree *tree, struct tree_source *source, const char *path,
+int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache, const char *path,
                      struct tree_report *report, struct error *error);
 void tree_report_free(struct tree_report *report);
 

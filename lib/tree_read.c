@@ -9,7 +9,7 @@
 
 #include "lib/chunk.h"
 #include "lib/clock.h"
-#include "lib/files.h"
+#include "lib/hash_cache.h"
 
 enum { SMALL_BYTES = 16 << 10, MIN_BUNDLE_FILES = 4, MAX_BUNDLE_FILES = 256, MIN_BUNDLES = 64 };
 enum { GONE = -2 }; /* in place of a descriptor, and of the entry's size */
@@ -24,6 +24,8 @@ struct tree_reader {
     struct buf bundle;
     struct tree_entry **members; /* of the bundle */
     size_t member_count, member_capacity;
+    struct hash_cache *cache; /* or NULL */
+    bool may_keep;            /* in there, all that has been read since this was set */
 };
 
 bool tree_means_gone(int problem)
@@ -159,6 +161,7 @@ static int read_entry(struct tree_reader *reader, struct tree_entry *entry, bool
     struct stat file;
     int fd = open_entry(reader, entry, &file, error), result;
     drop_parts(entry);
+    reader->may_keep &= fd >= 0 && hash_cache_may_keep(reader->cache, entry, fd, &file);
     if (fd == GONE)
         entry->size = GONE;
     if (fd < 0)
@@ -192,17 +195,46 @@ static bool ends_bundle(const struct tree_entry *entry, size_t files)
     return hash_number(entry->path, strlen(entry->path)) % files == 0;
 }
 
+/* One file, or the small files up to the end of a bundle. Those are read or recalled all at once,
+ * since the parts of each depend on the others. */
+static int read_together(struct tree_reader *reader, struct tree_entry *const *entries,
+                         size_t count, struct error *error)
+{
+    if (!count || hash_cache_recall(reader->cache, entries, count))
+        return 0;
+    reader->may_keep = true;
+    for (size_t i = 0; i < count; i++)
+        if (read_entry(reader, entries[i], count > 1, error) < 0)
+            return -1;
+    if (end_bundle(reader, error) < 0)
+        return -1;
+    if (reader->may_keep)
+        hash_cache_keep(reader->cache, entries, count);
+    return 0;
+}
+
 int tree_reader_read_all(struct tree_reader *reader, struct error *error)
 {
-    size_t files = files_a_bundle(reader->tree);
-    for (size_t i = 0; i < reader->tree->count; i++) {
-        struct tree_entry *entry = &reader->tree->entries[i];
-        if (entry->kind == TREE_FILE && read_entry(reader, entry, files > 1, error) < 0)
-            return -1;
-        if (ends_bundle(entry, files) && end_bundle(reader, error) < 0)
-            return -1;
+    const struct tree *tree = reader->tree;
+    struct tree_entry **small = xcalloc(tree->count + 1, sizeof(struct tree_entry *));
+    size_t files = files_a_bundle(tree), count = 0;
+    int result = 0;
+    reader->cache = reader->take ? NULL : hash_cache_open("source", tree, reader->path);
+    for (size_t i = 0; i < tree->count && result == 0; i++) {
+        struct tree_entry *entry = &tree->entries[i];
+        if (entry->kind == TREE_FILE && entry->size && entry->size <= SMALL_BYTES)
+            small[count++] = entry;
+        else if (entry->kind == TREE_FILE)
+            result = read_together(reader, &entry, 1, error);
+        if (result == 0 && (ends_bundle(entry, files) || i + 1 == tree->count)) {
+            result = read_together(reader, small, count, error);
+            count = 0;
+        }
     }
-    return end_bundle(reader, error);
+    hash_cache_close(reader->cache);
+    reader->cache = NULL;
+    free(small);
+    return result;
 }
 
 int tree_reader_read_again(struct tree_reader *reader, size_t index, struct error *error)

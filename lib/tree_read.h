@@ -14,7 +14,8 @@ struct tree_reader *tree_reader_open(struct tree *tree, const char *path, tree_b
 /* Also drops from the tree the files that were found to have gone. */
 void tree_reader_close(struct tree_reader *reader);
 
-/* Gives every file its hash, size, time and parts. */
+/* Gives every file its hash, size, time and parts. Without a taker, it reads only those that
+ * lib/hash_cache.h does not know. */
 int tree_reader_read_all(struct tree_reader *reader, struct error *error);
 /* Does so again for one file, and for the rest of the bundle if it begins one. */
 int tree_reader_read_again(struct tree_reader *reader, size_t index, struct error *error);

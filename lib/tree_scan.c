@@ -9,6 +9,7 @@
 
 #include "lib/clock.h"
 #include "lib/files.h"
+#include "lib/hash_cache.h"
 #include "lib/patterns.h"
 #include "lib/text.h"
 #include "lib/tree_filter.h"
@@ -88,6 +89,7 @@ static struct tree_entry *add_entry(struct tree *tree, enum tree_kind kind, cons
     entry->mode = (int)file->st_mode & 0777;
     entry->size = kind == TREE_FILE ? file->st_size : 0;
     entry->mtime_ns = kind == TREE_FILE ? time_to_ns(file->st_mtim) : 0;
+    hash_cache_stamp(entry, file);
     return entry;
 }
 

@@ -11,6 +11,7 @@
 
 #include "lib/clock.h"
 #include "lib/files.h"
+#include "lib/hash_cache.h"
 #include "lib/placing.h"
 #include "lib/text.h"
 #include "lib/tree.h"
@@ -40,22 +41,64 @@ static bool is_link_to(int parent, const char *name, const char *target)
     return readlinkat(parent, name, there, sizeof there - 1) > 0 && text_equal(there, target);
 }
 
-static bool is_already_right(int parent, const char *name, const struct tree_entry *entry)
+/* Gives `found`, which is stamped, the hash of the file. */
+static bool read_hash(struct hash_cache *cache, int parent, const char *name,
+                      struct tree_entry *found)
+{
+    int fd = openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct stat file;
+    bool is_file = fd >= 0 && fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
+    bool may_keep = is_file && hash_cache_may_keep(cache, found, fd, &file);
+    bool is_read = is_file && hash_copy(fd, -1, &found->hash, &found->size) == 0;
+    if (is_read && may_keep)
+        hash_cache_keep(cache, &found, 1);
+    file_close(fd);
+    return is_read;
+}
+
+static bool is_in_place(struct hash_cache *cache, int parent, const char *name,
+                             const struct tree_entry *entry, struct stat *there)
 {
     if (entry->kind != TREE_FILE)
         return is_link_to(parent, name, entry->target);
-    int fd = openat(parent, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0)
+    if (fstatat(parent, name, there, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(there->st_mode) ||
+        there->st_size != entry->size || (int)(there->st_mode & 0777) != entry->mode)
         return false;
-    struct stat there;
-    struct hash hash;
-    int64_t size;
-    bool is_right = fstat(fd, &there) == 0 && S_ISREG(there.st_mode) &&
-                    there.st_size == entry->size && (int)(there.st_mode & 0777) == entry->mode &&
-                    hash_copy(fd, -1, &hash, &size) == 0 &&
-                    strcmp(hash.text, entry->hash.text) == 0;
-    close(fd);
-    return is_right;
+    struct tree_entry *found = &(struct tree_entry){.path = entry->path};
+    hash_cache_stamp(found, there);
+    return (hash_cache_recall(cache, &found, 1) || read_hash(cache, parent, name, found)) &&
+           text_equal(found->hash.text, entry->hash.text);
+}
+
+static bool is_already_right(int parent, const char *name, const struct tree_entry *entry)
+{
+    return is_in_place(NULL, parent, name, entry, &(struct stat){0});
+}
+
+/* Neighbours share their folder, which stays open from one to the next. */
+struct parent {
+    int fd; /* or -1 */
+    struct buf path;
+};
+
+static int open_parent(struct parent *last, int root, const char *relative, const char **name)
+{
+    *name = basename(relative);
+    size_t length = (size_t)(*name - relative);
+    if (last->fd < 0 || length != last->path.length ||
+        memcmp(relative, buf_text(&last->path), length) != 0) {
+        file_close(last->fd);
+        buf_truncate(&last->path, 0);
+        buf_add(&last->path, relative, length);
+        last->fd = placing_open_parent(root, relative, false, name);
+    }
+    return last->fd;
+}
+
+static void close_parent(struct parent *parent)
+{
+    file_close(parent->fd);
+    buf_free(&parent->path);
 }
 
 /* As best it can: the file may be someone else's, or its file system may keep no times. */
@@ -71,14 +114,14 @@ static void set_time(int parent, const char *name, int64_t mtime_ns)
 
 struct unpacking {
     struct tree_source *source;
+    struct hash_cache *cache; /* or NULL */
     struct tree_report *report;
     struct strv written;
     char temporary[32];
     int root;
     const char *folder; /* where the root lies */
     struct buf path;    /* of the entry in hand */
-    int parent;         /* of the last entry, or -1 */
-    struct buf parent_path;
+    struct parent parent;
     const char *made; /* the path of the outermost folder that it has just made, or NULL */
     bool needs_names; /* this file system cannot give a name to a file that has none */
 };
@@ -194,11 +237,13 @@ static int replace(struct unpacking *unpacking, const struct slot *slot, struct 
     if (result == 0 && (clear_way(unpacking, slot) < 0 ||
                         renameat(slot->parent, temporary, slot->parent, slot->name) < 0))
         result = error_set(error, "%s", strerror(errno));
-    if (result < 0)
+    if (result < 0) {
         unlinkat(slot->parent, temporary, 0);
-    else
-        strv_add(&unpacking->written, entry->path);
-    return result < 0 ? -1 : 0;
+        return -1;
+    }
+    strv_add(&unpacking->written, entry->path);
+    hash_cache_keep_written(unpacking->cache, entry, slot->mtime_ns, slot->parent, slot->name);
+    return 0;
 }
 
 static int place(struct unpacking *unpacking, const struct slot *slot, struct error *error)
@@ -215,7 +260,8 @@ static int place(struct unpacking *unpacking, const struct slot *slot, struct er
     }
     if (!entry->is_in_place && (is_new || !is_already_right(slot->parent, slot->name, entry)))
         return replace(unpacking, slot, error);
-    set_time(slot->parent, slot->name, slot->mtime_ns);
+    if (!entry->is_in_place || entry->old_mtime_ns != slot->mtime_ns)
+        set_time(slot->parent, slot->name, slot->mtime_ns);
     return 0;
 }
 
@@ -236,43 +282,25 @@ char *tree_entry_target(const struct tree *tree, const struct tree_entry *entry,
     return target;
 }
 
-static bool is_in_place(int root, const struct tree_entry *entry)
+struct hash_cache *tree_mark_in_place(struct tree *tree, const char *path)
 {
-    const char *name;
-    int parent = placing_open_parent(root, entry->path, false, &name);
-    bool is_right = parent >= 0 && is_already_right(parent, name, entry);
-    file_close(parent);
-    return is_right;
-}
-
-void tree_mark_in_place(struct tree *tree, const char *path)
-{
-    if (names_the_file(tree, path)) {
-        tree->entries->is_in_place = is_already_right(AT_FDCWD, path, tree->entries);
-        return;
+    bool is_named = names_the_file(tree, path);
+    int root = is_named ? -1 : open(path, FOLDER_FLAGS);
+    char *target = tree_entry_target(tree, NULL, path);
+    struct hash_cache *cache = hash_cache_open("target", tree, target);
+    struct parent last = {.fd = -1};
+    for (size_t i = 0; i < tree->count && (is_named || root >= 0); i++) {
+        struct tree_entry *entry = &tree->entries[i];
+        struct stat there = {0};
+        const char *name = path;
+        int parent = is_named ? AT_FDCWD : open_parent(&last, root, entry->path, &name);
+        entry->is_in_place = parent != -1 && is_in_place(cache, parent, name, entry, &there);
+        entry->old_mtime_ns = S_ISREG(there.st_mode) ? time_to_ns(there.st_mtim) : 0;
     }
-    int root = open(path, FOLDER_FLAGS);
-    if (root < 0)
-        return;
-    for (size_t i = 0; i < tree->count; i++)
-        tree->entries[i].is_in_place = is_in_place(root, &tree->entries[i]);
-    close(root);
-}
-
-/* Neighbours share their folder, which stays open from one to the next. */
-static int open_parent(struct unpacking *unpacking, const char *relative, const char **name)
-{
-    struct buf *last = &unpacking->parent_path;
-    *name = basename(relative);
-    size_t length = (size_t)(*name - relative);
-    if (unpacking->parent < 0 || length != last->length ||
-        memcmp(relative, buf_text(last), length) != 0) {
-        file_close(unpacking->parent);
-        buf_truncate(last, 0);
-        buf_add(last, relative, length);
-        unpacking->parent = placing_open_parent(unpacking->root, relative, false, name);
-    }
-    return unpacking->parent;
+    close_parent(&last);
+    free(target);
+    file_close(root);
+    return cache;
 }
 
 /* `relative` is the entry's path from the root. */
@@ -285,7 +313,7 @@ static int place_below(struct unpacking *unpacking, const char *relative, struct
     buf_add_text(path, text_ends_with(unpacking->folder, "/") ? "" : "/");
     buf_add_text(path, relative);
     slot.path = path->data;
-    slot.parent = open_parent(unpacking, relative, &slot.name);
+    slot.parent = open_parent(&unpacking->parent, unpacking->root, relative, &slot.name);
     int result =
         slot.parent < 0 ? error_set(error, "%s", strerror(errno)) : place(unpacking, &slot, error);
     return result < 0 ? error_prefix(error, "cannot write %s", slot.path) : 0;
@@ -301,17 +329,17 @@ static void say_what_was_written(const struct strv *written, struct error *error
     free(names);
 }
 
-int tree_unpack_from(const struct tree *tree, struct tree_source *source, const char *path,
+int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache, const char *path,
                      struct tree_report *report, struct error *error)
 {
     bool is_named = names_the_file(tree, path);
     char *folder = is_named ? path_parent(path) : xstrdup(path);
-    struct unpacking unpacking = {.source = source,
+    struct unpacking unpacking = {.source = source, .cache = cache,
                                   .report = report,
                                   .temporary = ".raytop-",
                                   .root = open_root(folder, error),
                                   .folder = folder,
-                                  .parent = -1};
+                                  .parent.fd = -1};
     random_hex(unpacking.temporary + strlen(unpacking.temporary), 17);
     int64_t *times = tree_local_times(tree);
     int result = unpacking.root < 0 ? -1 : 0;
@@ -324,10 +352,10 @@ int tree_unpack_from(const struct tree *tree, struct tree_source *source, const 
     if (result < 0)
         say_what_was_written(&unpacking.written, error);
     source->close(source);
+    hash_cache_close(cache);
     file_close(unpacking.root);
-    file_close(unpacking.parent);
+    close_parent(&unpacking.parent);
     buf_free(&unpacking.path);
-    buf_free(&unpacking.parent_path);
     strv_free(&unpacking.written);
     free(times);
     free(folder);
@@ -342,7 +370,7 @@ void tree_report_free(struct tree_report *report)
 int tree_unpack(const struct tree *tree, const char *blobs, const char *path, struct error *error)
 {
     struct tree_report report = {0};
-    int result = tree_unpack_from(tree, tree_source_in(blobs), path, &report, error);
+    int result = tree_unpack_from(tree, tree_source_in(blobs), NULL, path, &report, error);
     tree_report_free(&report);
     return result;
 }

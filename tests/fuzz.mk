@@ -29,7 +29,7 @@ fuzz_sources = $(call sources_like,config/*.c core/model/state/*.c core/store/re
 	providers/gcp/policy.c providers/slurm/answers.c \
 	$(addprefix lib/,alloc.c base64.c blobs.c buf.c clock.c error.c files.c json.c patterns.c \
 		quantity.c resources.c resp.c stream.c strv.c text.c excludes.c local_files.c \
-		tree_filter.c wildcard.c tree.c tree_parts.c why.c command_file.c indices.c moment.c))
+		tree_filter.c wildcard.c tree.c tree_parse.c tree_parts.c why.c command_file.c indices.c moment.c))
 fuzz_objects = $(fuzz_sources:%.c=fuzz/objects/%.o)
 
 fuzz/objects/%.o: %.c $(call sources_like,*/*.h */*/*.h */*/*/*.h)

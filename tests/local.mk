@@ -35,6 +35,7 @@ check_PROGRAMS += \
 	tests/unit/test_fleet \
 	tests/unit/test_gpus \
 	tests/unit/test_hardware \
+	tests/unit/test_hash_cache \
 	tests/unit/test_kube \
 	tests/unit/test_use \
 	tests/unit/test_log_file \

@@ -87,8 +87,6 @@ static int ask_ahead(struct blobs_get *get, struct error *error)
     struct client *shortcut = shortcut_client(get->shortcut);
     while (get->asked < get->count && get->requests - get->frames < REQUESTS_AHEAD)
         ask(get, shortcut ? shortcut : get->client);
-    if (shortcut)
-        client_flush(shortcut);
     return 0;
 }
 

@@ -26,8 +26,8 @@ int transfer_list(struct client *client, const char *hash, struct tree *tree, st
 int transfer_unpack(struct client *client, const char *hash, struct tree *tree, const char *path,
                     struct tree_report *report, struct error *error)
 {
-    tree_mark_in_place(tree, path);
-    return tree_unpack_from(tree, transfer_source(client, hash, tree, path), path, report, error);
+    struct hash_cache *cache = tree_mark_in_place(tree, path);
+    return tree_unpack_from(tree, transfer_source(client, hash, tree, path), cache, path, report, error);
 }
 
 static struct tree_entry as_file(const struct tree_blob *blob)

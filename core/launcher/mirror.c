@@ -147,20 +147,6 @@ static void stamp(const char *path, const json_t *row)
 }
 
 /* Hashes the next `length` bytes. A file that is shorter gives a hash that matches nothing. */
-static struct hash hash_part(int fd, int64_t length)
-{
-    struct hasher *hasher = hasher_new();
-    char piece[PIECE_BYTES];
-    ssize_t count = 0;
-    while (length > 0 &&
-           (count = read(fd, piece, length < PIECE_BYTES ? (size_t)length : PIECE_BYTES)) > 0) {
-        hasher_add(hasher, piece, (size_t)count);
-        length -= count;
-    }
-    struct hash hash = hasher_finish(hasher);
-    return length ? (struct hash){0} : hash;
-}
-
 /* For a file system without hard links. */
 static int copy_file(const char *from, const char *to, const json_t *row)
 {
@@ -205,7 +191,7 @@ static json_t *want(const char *path, const json_t *row)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     bool is_begun =
         fd >= 0 && fstat(fd, &file) == 0 && file.st_nlink == 1 && file.st_size <= cell(row, SIZE);
-    struct hash hash = is_begun ? hash_part(fd, file.st_size) : (struct hash){0};
+    struct hash hash = is_begun ? hash_stretch(fd, 0, file.st_size) : (struct hash){0};
     file_close(fd);
     if (!*hash.text)
         unlink(path);
@@ -284,9 +270,11 @@ static int send_name(struct mirror_sender *sender, struct buf *out, struct error
     if ((sender->fd = open(sender->path, O_RDONLY | O_CLOEXEC)) < 0)
         return error_errno(error, "cannot read %s", sender->path);
     int64_t offset = cell(row, HELD);
-    if (offset && !text_equal(hash_part(sender->fd, offset).text,
+    if (offset && !text_equal(hash_stretch(sender->fd, 0, offset).text,
                               json_string_value(json_array_get(row, HELD_HASH))))
-        offset = lseek(sender->fd, 0, SEEK_SET);
+        offset = 0;
+    if (lseek(sender->fd, offset, SEEK_SET) < 0)
+        return error_errno(error, "cannot read %s", sender->path);
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, offset);
     add_message(out, "file", name, strlen(name), digits);

@@ -31,7 +31,7 @@ static struct tree_source *open_source(const struct file_copy *copy, const struc
     return source;
 }
 
-static int unpack(struct file_copy *copy, const struct tree *changes, const struct strv *stayed,
+static int unpack(struct file_copy *copy, const struct tree *changes, const struct strv *stayed, struct hash_cache *cache,
                   struct error *error)
 {
     if (changes->is_file && !changes->count)
@@ -41,15 +41,15 @@ static int unpack(struct file_copy *copy, const struct tree *changes, const stru
         *ARRAY_PUSH(timed.entries, timed.count, timed.capacity) = changes->entries[i];
     rebuild_touch_sources(&timed, &copy->tree, copy->path, stayed);
     int result =
-        tree_unpack_from(&timed, open_source(copy, &timed), copy->path, &copy->report, error);
+        tree_unpack_from(&timed, open_source(copy, &timed), cache, copy->path, &copy->report, error);
     free(timed.entries);
     return result;
 }
 
 static int place_plainly(struct file_copy *copy, struct error *error)
 {
-    tree_mark_in_place(&copy->tree, copy->path);
-    return unpack(copy, &copy->tree, &(struct strv){0}, error);
+    struct hash_cache *cache = tree_mark_in_place(&copy->tree, copy->path);
+    return unpack(copy, &copy->tree, &(struct strv){0}, cache, error);
 }
 
 static int yield_to_inner(struct file_copy *copy, struct mount *mount, struct error *error)
@@ -89,7 +89,7 @@ static int apply(struct file_copy *copy, struct mount *mount, struct error *erro
     mount_find_changes(mount, &changes);
     int result = mount_begin(mount, &changes, error);
     if (result == 0) {
-        result = unpack(copy, &changes, &mount->stayed, error);
+        result = unpack(copy, &changes, &mount->stayed, NULL, error);
         if (mount_finish(mount, &changes, copy->report.done, result ? &later : error) < 0)
             result = -1;
     }

@@ -62,6 +62,8 @@ static int64_t latest_product_ns(const struct tree *tree, const char *path,
 static int64_t old_time_ns(const struct tree *changes, const struct tree_entry *entry,
                            const char *path)
 {
+    if (entry->old_mtime_ns)
+        return entry->old_mtime_ns;
     char *target = tree_entry_target(changes, entry, path);
     struct stat there;
     bool is_file = lstat(target, &there) == 0 && S_ISREG(there.st_mode);

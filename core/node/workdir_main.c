@@ -288,7 +288,6 @@ int results_main(int argc, char **argv)
     struct error error;
     if (this_node_parse(&task.self, argc, argv, &error) < 0)
         return this_node_finish(&task.self, &error);
-    signal(SIGIO, SIG_IGN); /* see workdir_file_has_writer() */
     task.input = resp_reader_new();
     json_t *answer = serve(&task, &error);
     struct buf text = {0}, message = {0};

@@ -52,18 +52,16 @@ bool entry_has_stat_of(const struct entry *a, const struct entry *b)
            a->inode == b->inode;
 }
 
-/* The kernel grants a read lease only on a file that nobody has open for writing. Where it grants
- * none at all, a file that has just changed is taken to be open. */
+/* Where the kernel cannot tell, a file that has just changed is taken to be open. */
 bool workdir_file_has_writer(int fd)
 {
     enum { LATELY_MS = 2000 };
     struct stat file;
-    if (fcntl(fd, F_SETLEASE, F_RDLCK) == 0) {
-        fcntl(fd, F_SETLEASE, F_UNLCK);
-        return false;
-    }
-    return errno == EAGAIN || (fstat(fd, &file) == 0 &&
-                               clock_now_ms() - nanoseconds(file.st_ctim) / 1000000 < LATELY_MS);
+    int has_writer = file_has_writer(fd);
+    if (has_writer >= 0)
+        return has_writer;
+    return fstat(fd, &file) == 0 &&
+                               clock_now_ms() - nanoseconds(file.st_ctim) / 1000000 < LATELY_MS;
 }
 
 static void complain(struct scan *scan, const char *text)

@@ -90,6 +90,7 @@ def test_a_changed_large_file_sends_only_what_changed_and_leaves_one_copy(lab, s
         assert (lab.worker.home / name / "data").read_bytes() == content
         assert max(sent) < A_FEW_CHUNKS if number else min(sent) > LARGE
     assert sum(stored(lab.worker)) - on_worker < LARGE + MIB
+    wait_until(lambda: not lab.head.processes("^ssh "), "the shortcut to end")
     in_place = LARGE if send is mount else 0
     assert sum(stored(lab.head)) - on_head - in_place < 1.5 * LARGE
 
@@ -173,6 +174,42 @@ def test_a_worker_begins_during_the_upload_and_is_left_whole_if_that_breaks(lab)
     assert sorted(content[:9] for content in contents(there).values()) == [b"new", b"old"]
     sync_up(lab, "slow")
     assert contents(there) == contents(source.parent)
+
+
+def test_a_large_file_takes_a_shortcut_and_goes_on_in_the_tunnel_if_that_breaks(make_lab):
+    lab = make_lab(2)
+    lab.head, lab.worker = lab.hosts
+    up(lab.raytop, cluster(lab))
+    source = lab.raytop.write("far/large", "")
+    source.write_bytes(os.urandom(LARGE))
+    limit_rate(lab, "4mbit")
+    sync = lab.raytop.start("--batch", "sync-up", "--node", lab.worker.address, "far/", "far")
+    # One connection of ssh's is the core's watch on it.
+    wait_until(lambda: lab.head.sh("ss -Hxp state established").count('"ssh"') > 1, "the shortcut")
+    lab.head.processes("^ssh .* -R/")[0].kill(signal.SIGKILL)
+    limit_rate(lab, None)
+    assert sync.wait(60) == 0, sync.stderr.read()
+    assert contents(lab.worker.home / "far") == contents(source.parent)
+    assert not list(lab.worker.tmp.glob("raytop-*/*/" + "[0-9a-f]" * 8))
+
+
+def test_a_worker_that_forbids_forwarding_gets_large_files_and_is_asked_once(make_lab):
+    lab = make_lab(2, sshd_config="DisableForwarding yes")
+    lab.head, lab.worker = lab.hosts
+    up(lab.raytop, cluster(lab))
+    log = lab.head.home / ".local/state/raytop/clusters/lab/core.log"
+    source = lab.raytop.write("closed/large", "")
+    source.write_bytes(os.urandom(LARGE))
+    limit_rate(lab, "4mbit")
+    sync = lab.raytop.start("--batch", "sync-up", "--node", lab.worker.address, "closed/", "first")
+    wait_until(lambda: "large files take the tunnel" in log.read_text(), "the refusal")
+    limit_rate(lab, None)
+    assert sync.wait(60) == 0, sync.stderr.read()
+    logins = lab.worker.sshd_log.read_text().count("Accepted")
+    sync_up(lab, "closed")
+    assert lab.worker.sshd_log.read_text().count("Accepted") == logins
+    for name in "first", "closed":
+        assert contents(lab.worker.home / name) == contents(source.parent)
 
 
 def test_a_damaged_chunk_on_the_head_spoils_no_file_and_is_sent_again(lab):

@@ -179,6 +179,15 @@ def test_the_users_own_masters_are_used_and_left_open(make_lab):
         assert logins(host) == 1
 
 
+def test_the_order_of_the_users_ciphers_stands(make_lab):
+    lab = make_lab(1, sshd_config="LogLevel DEBUG1")
+    (lab.raytop.home / ".ssh/config").write_text(
+        "Ciphers chacha20-poly1305@openssh.com,aes256-gcm@openssh.com\n")
+    up(lab.raytop, listed(lab, lab.hosts[0], []))
+    log = lab.hosts[0].sshd_log.read_text()
+    assert "cipher: chacha20" in log and "cipher: aes" not in log
+
+
 @pytest.mark.parametrize("rule", [
     "MACs hmac-sha2-256-etm@openssh.com,hmac-sha2-512-etm@openssh.com\nCiphers aes256-ctr",
     "Ciphers aes256-gcm@openssh.com", "Ciphers chacha20-poly1305@openssh.com",

@@ -44,9 +44,13 @@ static void check_manifest(const char *text, size_t size)
         free(tree_list_blobs(&tree).items);
         tree_write_manifest(&tree, &written);
         if (tree_parse(&again, written.data, written.length, &error) < 0 ||
-            again.count != tree.count || tree_bytes(&again) != tree_bytes(&tree) ||
-            strcmp(tree_hash(&again).text, tree_hash(&tree).text) != 0)
+            again.count != tree.count || tree_bytes(&again) != tree_bytes(&tree))
             abort();
+        struct buf rewritten = {0};
+        tree_write_manifest(&again, &rewritten);
+        if (strcmp(rewritten.data, written.data) != 0)
+            abort();
+        buf_free(&rewritten);
     }
     buf_free(&written);
     tree_free(&again);

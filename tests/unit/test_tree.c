@@ -17,6 +17,7 @@
 #include "core/head/engine/ray/zip_tree.h"
 #include "lib/clock.h"
 #include "lib/files.h"
+#include "lib/paths.h"
 #include "lib/patterns.h"
 #include "lib/text.h"
 #include "lib/tree_read.h"
@@ -30,7 +31,7 @@ static int enter(void **state)
 {
     char *folder = xstrdup("/tmp/raytop-tree.XXXXXX");
     *state = folder;
-    return mkdtemp(folder) ? chdir(folder) : -1;
+    return mkdtemp(folder) ? chdir(folder) | setenv(PATHS_RUNTIME_VARIABLE, folder, 1) : -1;
 }
 
 static int leave(void **state)
@@ -47,6 +48,15 @@ static void put(const char *path, const char *text, mode_t mode)
     int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     assert_int_equal(file_write_all(fd, text, strlen(text)) | fchmod(fd, mode) | close(fd), 0);
     free(parent);
+}
+
+static struct hash tree_hash(const struct tree *tree)
+{
+    struct buf manifest = {0};
+    tree_write_manifest(tree, &manifest);
+    struct hash hash = hash_bytes(manifest.data, manifest.length);
+    buf_free(&manifest);
+    return hash;
 }
 
 static struct hash store(const char *text)

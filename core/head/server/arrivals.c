@@ -13,6 +13,7 @@
 struct arrival {
     struct arrivals *arrivals;
     struct hash tree;
+    bool is_for_one_node;
     struct arrival *prev, *next;
 };
 
@@ -22,12 +23,23 @@ struct arrivals {
     struct timer *news;
 };
 
-bool arrivals_has(const struct arrivals *arrivals, const char *tree)
+static const struct arrival *find(const struct arrivals *arrivals, const char *tree)
 {
     const struct arrival *arrival = arrivals->list;
     while (arrival && !text_equal(arrival->tree.text, tree))
         arrival = arrival->next;
     return arrival;
+}
+
+bool arrivals_has(const struct arrivals *arrivals, const char *tree)
+{
+    return find(arrivals, tree);
+}
+
+bool arrivals_is_for_one_node(const struct arrivals *arrivals, const char *tree)
+{
+    const struct arrival *arrival = find(arrivals, tree);
+    return arrival && arrival->is_for_one_node;
 }
 
 void arrivals_await(struct arrivals *arrivals, struct arrival_wait *wait)
@@ -71,7 +83,7 @@ static void serve_arriving(void *data, struct request *request)
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.arrivals = arrivals, .tree = tree};
+    *arrival = (struct arrival){.arrivals = arrivals, .tree = tree, .is_for_one_node = json_get_int(request->body, "nodes", 0) == 1};
     DL_APPEND(arrivals->list, arrival);
     conn_send(request_conn(request), "noted", json_object());
     request_defer(request, on_ended, NULL, arrival);

@@ -7,7 +7,9 @@
 struct arrivals *arrivals_open(struct core *core);
 void arrivals_close(struct arrivals *arrivals);
 
-bool arrivals_has(const struct arrivals *arrivals, const char *tree); /* accepts NULL for `tree` */
+/* Both accept NULL for `tree`. */
+bool arrivals_has(const struct arrivals *arrivals, const char *tree);
+bool arrivals_is_for_one_node(const struct arrivals *arrivals, const char *tree);
 
 /* The caller owns this, and sets the first two. */
 struct arrival_wait {

@@ -12,6 +12,7 @@
 #include "core/head/server/server.h"
 #include "core/protocol/versions.h"
 #include "lib/blobs_check.h"
+#include "lib/chunk.h"
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/json.h"
@@ -42,6 +43,7 @@ struct blob_work {
     size_t count;
     struct buf bytes;
     bool sends_bytes;
+    bool is_read_once; /* so a large file need not push all else out of the head's memory */
     json_t *answer;
 };
 
@@ -221,6 +223,8 @@ static int get(struct blob_work *work, struct error *error)
         if (blobs_read(work->folder, piece->hash.text, piece->offset, piece->length, &work->bytes,
                        error) < 0)
             return -1;
+        if (work->is_read_once && piece->length >= CHUNK_MIN_BYTES)
+            blobs_uncache(work->folder, piece->hash.text);
     }
     return 0;
 }
@@ -271,6 +275,7 @@ static void serve_get(void *data, struct request *request)
     struct blob_work *work = work_new(request->core, json_array_size(rows), get);
     int64_t total = read_pieces(work, rows, true);
     work->sends_bytes = true;
+    work->is_read_once = arrivals_is_for_one_node(request->core->transfers->arrivals, json_get_text(request->body, "tree", NULL));
     buf_reserve(&work->bytes, (size_t)MIN(MAX(total, 0), TRANSFER_BATCH_BYTES));
     bool is_sound = total >= 0 && total <= TREE_MAX_MANIFEST_BYTES;
     if (!is_sound || !is_ahead(&(struct early_get){.request = request, .work = work})) {
