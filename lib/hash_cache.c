@@ -1,6 +1,6 @@
-/* A cache is a file of sorted rows and then their checksum. It lies beside the sockets, since inodes
- * mean nothing to another host that shares the home. It serves one boot, since a power cut can
- * change what a file holds and nothing else about it. */
+/* A cache is a file of sorted rows and then their checksum. It lies beside the sockets, since
+ * inodes mean nothing to another host that shares the home. It serves one boot, since a power cut
+ * can change what a file holds and nothing else about it. */
 #include "lib/hash_cache.h"
 
 #include <fcntl.h>
@@ -63,9 +63,9 @@ struct hash_cache *hash_cache_open(const char *purpose, const struct tree *tree,
     char *boot = file_peek("/proc/sys/kernel/random/boot_id"), *whole = path_expand(path, NULL);
     char *tidy = path_tidy(whole);
     char *name = xasprintf("%d %s %s %s", FORMAT, purpose, boot, tidy);
-    char *file = *boot ? paths_runtime(RUNTIME_NAME, hash_bytes(name, strlen(name)).text,
-                                               &(struct error){0})
-                               : NULL;
+    char *file =
+        *boot ? paths_runtime(RUNTIME_NAME, hash_bytes(name, strlen(name)).text, &(struct error){0})
+              : NULL;
     struct hash_cache *cache = file ? xcalloc(1, sizeof *cache) : NULL;
     if (cache) {
         cache->file = file;
@@ -139,7 +139,8 @@ static struct row first_row(struct tree_entry *const *entries, size_t count)
 {
     XXH128_hash_t key = {0};
     for (size_t i = 0; i < count; i++) {
-        const uint64_t facts[] = {key.low64, key.high64, entries[i]->stamp[0], entries[i]->stamp[1]};
+        const uint64_t facts[] = {key.low64, key.high64, entries[i]->stamp[0],
+                                  entries[i]->stamp[1]};
         key = XXH3_128bits(facts, sizeof facts);
     }
     return (struct row){.key = {key.low64, key.high64}};
@@ -211,8 +212,8 @@ void hash_cache_keep(struct hash_cache *cache, struct tree_entry *const *entries
     cache->has_news |= count > 0;
 }
 
-/* Elsewhere a change may not show in ctime, or not at once: FAT has none, FUSE and NFS give one that
- * is made up or cached, and tmpfs takes no note of a write through a mapping. */
+/* Elsewhere a change may not show in ctime, or not at once: FAT has none, FUSE and NFS give one
+ * that is made up or cached, and tmpfs takes no note of a write through a mapping. */
 static bool keeps_true_times(struct hash_cache *cache, int fd, dev_t device)
 {
     struct statfs disk;

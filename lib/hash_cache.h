@@ -1,7 +1,7 @@
 /* The hashes of the files below one path, as they were last read, so that those which have not
- * changed need not be read again. A file is known by its *stamp*: its path, device, inode, size, and
- * both of its times to the nanosecond. It is remembered only if no change can leave that the same.
- * Everything here blocks, and accepts NULL for a cache, which then knows nothing. */
+ * changed need not be read again. A file is known by its *stamp*: its path, device, inode, size,
+ * and both of its times to the nanosecond. It is remembered only if no change can leave that the
+ * same. Everything here blocks, and accepts NULL for a cache, which then knows nothing. */
 #pragma once
 
 #include <sys/stat.h>

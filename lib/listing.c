@@ -212,7 +212,8 @@ bool entry_is_start_of(const struct entry *entry, int fd)
     for (size_t i = 0, count = entry_chunk_count(entry); i < count && is_start; i++) {
         struct hash hash;
         int64_t length = entry_chunk(entry, i, &hash);
-        is_start = strcmp(hash_stretch(fd, (int64_t)i * LISTING_CHUNK_BYTES, length).text, hash.text) == 0;
+        is_start =
+            strcmp(hash_stretch(fd, (int64_t)i * LISTING_CHUNK_BYTES, length).text, hash.text) == 0;
     }
     return is_start;
 }

@@ -9,7 +9,8 @@
 #include "lib/json.h"
 #include "lib/text.h"
 
-/* Of a buffer, between messages. To make it anew for each chunk of a file costs more than the copy. */
+/* Of a buffer, between messages. To make it anew for each chunk of a file costs more than the copy.
+ */
 enum { KEPT_BYTES = 2 << 20 };
 
 static const char *const error_words[] = {

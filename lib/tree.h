@@ -125,10 +125,10 @@ struct tree_report {
     size_t done;      /* entries, from the first */
     struct strv kept; /* the new paths of what was kept aside */
 };
-/* tree_unpack() from a source, which it closes, as it does `cache` (optional). It fills a zeroed `report`: free that whether or
- * not it succeeds. */
-int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache, const char *path,
-                     struct tree_report *report, struct error *error);
+/* tree_unpack() from a source, which it closes, as it does `cache` (optional). It fills a zeroed
+ * `report`: free that whether or not it succeeds. */
+int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache,
+                     const char *path, struct tree_report *report, struct error *error);
 void tree_report_free(struct tree_report *report);
 
 /* The time that each entry is to get on this machine, or 0. It is the entry's own, but that none

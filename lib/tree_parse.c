@@ -1,5 +1,6 @@
 /* From a manifest, as lib/tree.c writes it, to a tree. It is read a row at a time, and jansson is
- * given only the values that are not plain, since it would take five times as long over the rest. */
+ * given only the values that are not plain, since it would take five times as long over the rest.
+ */
 #include <stdlib.h>
 #include <string.h>
 

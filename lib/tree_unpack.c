@@ -57,7 +57,7 @@ static bool read_hash(struct hash_cache *cache, int parent, const char *name,
 }
 
 static bool is_in_place(struct hash_cache *cache, int parent, const char *name,
-                             const struct tree_entry *entry, struct stat *there)
+                        const struct tree_entry *entry, struct stat *there)
 {
     if (entry->kind != TREE_FILE)
         return is_link_to(parent, name, entry->target);
@@ -329,12 +329,13 @@ static void say_what_was_written(const struct strv *written, struct error *error
     free(names);
 }
 
-int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache, const char *path,
-                     struct tree_report *report, struct error *error)
+int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache,
+                     const char *path, struct tree_report *report, struct error *error)
 {
     bool is_named = names_the_file(tree, path);
     char *folder = is_named ? path_parent(path) : xstrdup(path);
-    struct unpacking unpacking = {.source = source, .cache = cache,
+    struct unpacking unpacking = {.source = source,
+                                  .cache = cache,
                                   .report = report,
                                   .temporary = ".raytop-",
                                   .root = open_root(folder, error),

@@ -19,12 +19,12 @@ struct due_frame {
 struct blobs_get {
     const struct client *first;
     const char *tree;
-    struct client *client; /* opened when it is first needed */
+    struct client *client;     /* opened when it is first needed */
     struct shortcut *shortcut; /* or NULL */
     int64_t wanted_bytes;
     struct tree_part *parts;
     size_t count, capacity;
-    size_t asked, taken;            /* of the parts */
+    size_t asked, taken; /* of the parts */
     struct due_frame due[REQUESTS_AHEAD];
     size_t requests, frames;
     const char *bytes; /* what is left of the last frame */
@@ -73,9 +73,10 @@ static void ask(struct blobs_get *get, struct client *client)
                                                 (json_int_t)piece.length));
         length += piece.length;
     }
-    get->due[get->requests++ % REQUESTS_AHEAD] = (struct due_frame){.client = client, .first_part = first_part, .length = length};
-    client_send(client, "BLOBS_GET", json_pack("{ssso}", "tree", get->tree, "pieces", pieces),
-                NULL, 0);
+    get->due[get->requests++ % REQUESTS_AHEAD] =
+        (struct due_frame){.client = client, .first_part = first_part, .length = length};
+    client_send(client, "BLOBS_GET", json_pack("{ssso}", "tree", get->tree, "pieces", pieces), NULL,
+                0);
 }
 
 static int ask_ahead(struct blobs_get *get, struct error *error)

@@ -171,7 +171,9 @@ static int announce(struct upload *upload, const struct hash *hash, struct error
 {
     if (!(upload->announcer = client_open_another(upload->client, error)))
         return -1;
-    client_send(upload->announcer, "TREE.ARRIVING", json_pack("{sssI}", "tree", hash->text, "nodes", (json_int_t)upload->nodes), NULL, 0);
+    client_send(upload->announcer, "TREE.ARRIVING",
+                json_pack("{sssI}", "tree", hash->text, "nodes", (json_int_t)upload->nodes), NULL,
+                0);
     client_flush(upload->announcer);
     return 0;
 }
@@ -238,8 +240,8 @@ int transfer_upload_watched(struct client *client, struct tree *tree, const char
 }
 
 int transfer_upload_awaited(struct client *client, struct tree *tree, const char *path,
-                            size_t nodes, void (*on_begun)(void *data, const struct hash *scanned), void *data,
-                            struct hash *hash, struct error *error)
+                            size_t nodes, void (*on_begun)(void *data, const struct hash *scanned),
+                            void *data, struct hash *hash, struct error *error)
 {
     struct upload upload = {.client = client, .on_begun = on_begun, .data = data, .nodes = nodes};
     return run_upload(&upload, tree, path, hash, error);

@@ -22,11 +22,11 @@ int transfer_upload_watched(struct client *client, struct tree *tree, const char
                             const struct transfer_watcher *watcher, struct hash *hash,
                             struct error *error);
 
-/* transfer_upload(), for a tree that so many nodes are to fetch meanwhile. They may from when `on_begun` is
- * given its hash as scanned. If the upload ends with another hash, they may fail. */
+/* transfer_upload(), for a tree that so many nodes are to fetch meanwhile. They may from when
+ * `on_begun` is given its hash as scanned. If the upload ends with another hash, they may fail. */
 int transfer_upload_awaited(struct client *client, struct tree *tree, const char *path,
-                            size_t nodes, void (*on_begun)(void *data, const struct hash *scanned), void *data,
-                            struct hash *hash, struct error *error);
+                            size_t nodes, void (*on_begun)(void *data, const struct hash *scanned),
+                            void *data, struct hash *hash, struct error *error);
 
 /* Scans and uploads. */
 int transfer_send(struct client *client, const char *path, const struct tree_options *options,

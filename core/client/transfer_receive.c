@@ -27,7 +27,8 @@ int transfer_unpack(struct client *client, const char *hash, struct tree *tree, 
                     struct tree_report *report, struct error *error)
 {
     struct hash_cache *cache = tree_mark_in_place(tree, path);
-    return tree_unpack_from(tree, transfer_source(client, hash, tree, path), cache, path, report, error);
+    return tree_unpack_from(tree, transfer_source(client, hash, tree, path), cache, path, report,
+                            error);
 }
 
 static struct tree_entry as_file(const struct tree_blob *blob)

@@ -31,8 +31,8 @@ static struct tree_source *open_source(const struct file_copy *copy, const struc
     return source;
 }
 
-static int unpack(struct file_copy *copy, const struct tree *changes, const struct strv *stayed, struct hash_cache *cache,
-                  struct error *error)
+static int unpack(struct file_copy *copy, const struct tree *changes, const struct strv *stayed,
+                  struct hash_cache *cache, struct error *error)
 {
     if (changes->is_file && !changes->count)
         return 0;
@@ -40,8 +40,8 @@ static int unpack(struct file_copy *copy, const struct tree *changes, const stru
     for (size_t i = 0; i < changes->count; i++)
         *ARRAY_PUSH(timed.entries, timed.count, timed.capacity) = changes->entries[i];
     rebuild_touch_sources(&timed, &copy->tree, copy->path, stayed);
-    int result =
-        tree_unpack_from(&timed, open_source(copy, &timed), cache, copy->path, &copy->report, error);
+    int result = tree_unpack_from(&timed, open_source(copy, &timed), cache, copy->path,
+                                  &copy->report, error);
     free(timed.entries);
     return result;
 }

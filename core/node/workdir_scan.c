@@ -61,7 +61,7 @@ bool workdir_file_has_writer(int fd)
     if (has_writer >= 0)
         return has_writer;
     return fstat(fd, &file) == 0 &&
-                               clock_now_ms() - nanoseconds(file.st_ctim) / 1000000 < LATELY_MS;
+           clock_now_ms() - nanoseconds(file.st_ctim) / 1000000 < LATELY_MS;
 }
 
 static void complain(struct scan *scan, const char *text)

@@ -197,7 +197,7 @@ def test_a_worker_that_forbids_forwarding_gets_large_files_and_is_asked_once(mak
     lab = make_lab(2, sshd_config="DisableForwarding yes")
     lab.head, lab.worker = lab.hosts
     up(lab.raytop, cluster(lab))
-    log = lab.head.home / ".local/state/raytop/clusters/lab/core.log"
+    log = lab.head.home / ".local/state/raytop/clusters/lab/core/core.log"
     source = lab.raytop.write("closed/large", "")
     source.write_bytes(os.urandom(LARGE))
     limit_rate(lab, "4mbit")

@@ -145,8 +145,8 @@ static int send_and_place(const struct copy *copy, struct tree *tree, const char
     struct early_placing early = {.copy = copy, .path = path};
     struct hash hash;
     size_t count = json_array_size(copy->nodes);
-    if (transfer_upload_awaited(copy->invocation->client, tree, local, count, on_upload_begun, &early,
-                                &hash, error) < 0) {
+    if (transfer_upload_awaited(copy->invocation->client, tree, local, count, on_upload_begun,
+                                &early, &hash, error) < 0) {
         for (size_t i = 0; early.calls && i < count; i++)
             node_call_close(&early.calls[i]);
         free(early.calls);

@@ -88,7 +88,7 @@ struct fleet_member {
     bool is_logged_in;
     bool has_tunnel;
     bool lacks_shortcuts; /* one has failed */
-    bool awaits_agent; /* one was replaced, and the new one has not connected */
+    bool awaits_agent;    /* one was replaced, and the new one has not connected */
     struct probe host;
     struct probe inside; /* the container */
 

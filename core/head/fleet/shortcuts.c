@@ -19,7 +19,8 @@ struct shortcut {
 /* ssh gives a meaning to many other characters. */
 static bool is_plain_path(const char *path)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
     return path && *path == '/' && !path[strspn(path, plain)] && strlen(path) <= MAX_PATH_BYTES;
 }
 
@@ -82,8 +83,9 @@ static void serve(void *data, struct request *request)
     *shortcut = (struct shortcut){.fleet = fleet, .request = request, .transport = transport};
     fleet->shortcut_count++;
     request_defer(request, release, NULL, shortcut);
-    transport_connect(transport, &(struct transport_connecting){
-                                     .on_ready = on_ready, .on_closed = on_closed, .data = shortcut});
+    transport_connect(transport, &(struct transport_connecting){.on_ready = on_ready,
+                                                                .on_closed = on_closed,
+                                                                .data = shortcut});
 }
 
 void shortcuts_offer(struct fleet *fleet)

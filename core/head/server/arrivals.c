@@ -83,7 +83,9 @@ static void serve_arriving(void *data, struct request *request)
         return;
     }
     struct arrival *arrival = xmalloc(sizeof *arrival);
-    *arrival = (struct arrival){.arrivals = arrivals, .tree = tree, .is_for_one_node = json_get_int(request->body, "nodes", 0) == 1};
+    *arrival = (struct arrival){.arrivals = arrivals,
+                                .tree = tree,
+                                .is_for_one_node = json_get_int(request->body, "nodes", 0) == 1};
     DL_APPEND(arrivals->list, arrival);
     conn_send(request_conn(request), "noted", json_object());
     request_defer(request, on_ended, NULL, arrival);

@@ -275,7 +275,8 @@ static void serve_get(void *data, struct request *request)
     struct blob_work *work = work_new(request->core, json_array_size(rows), get);
     int64_t total = read_pieces(work, rows, true);
     work->sends_bytes = true;
-    work->is_read_once = arrivals_is_for_one_node(request->core->transfers->arrivals, json_get_text(request->body, "tree", NULL));
+    work->is_read_once = arrivals_is_for_one_node(request->core->transfers->arrivals,
+                                                  json_get_text(request->body, "tree", NULL));
     buf_reserve(&work->bytes, (size_t)MIN(MAX(total, 0), TRANSFER_BATCH_BYTES));
     bool is_sound = total >= 0 && total <= TREE_MAX_MANIFEST_BYTES;
     if (!is_sound || !is_ahead(&(struct early_get){.request = request, .work = work})) {

@@ -326,7 +326,14 @@ static void release(struct transport *transport)
 struct transport *session_transport_new(uv_loop_t *loop, const struct ssh_target *target,
                                         int silence_ms)
 {
-    static const struct transport_ops ops = {.connect = connect_session, .disconnect = disconnect, .run = run, .write = channel_write, .is_full = channel_is_full, .end_input = channel_end_input, .hang_up = channel_hang_up, .free = release};
+    static const struct transport_ops ops = {.connect = connect_session,
+                                             .disconnect = disconnect,
+                                             .run = run,
+                                             .write = channel_write,
+                                             .is_full = channel_is_full,
+                                             .end_input = channel_end_input,
+                                             .hang_up = channel_hang_up,
+                                             .free = release};
     struct libssh2 *ssh = xcalloc(1, sizeof *ssh);
     transport_init(&ssh->base, &ops, loop);
     ssh->base.has_login_shell = true;

@@ -59,7 +59,10 @@ static struct transport *new_shortcut(const struct transport *transport, const c
 {
     const struct worker *worker = CONTAINER_OF(transport, struct worker, base);
     char *forward = xasprintf("%s:%s", far, near);
-    struct openssh_options options = {.target = &worker->target, .is_isolated = true, .remote_forward = forward, .silence_ms = SILENCE_MS};
+    struct openssh_options options = {.target = &worker->target,
+                                      .is_isolated = true,
+                                      .remote_forward = forward,
+                                      .silence_ms = SILENCE_MS};
     struct transport *shortcut = openssh_new(transport->loop, &options);
     free(forward);
     return shortcut;
@@ -75,8 +78,11 @@ static void release(struct transport *transport)
 
 struct transport *ssh_worker_new(uv_loop_t *loop, const struct ssh_target *target)
 {
-    static const struct transport_ops ops = {
-        .connect = connect_inner, .disconnect = disconnect, .run = run, .free = release, .new_shortcut = new_shortcut};
+    static const struct transport_ops ops = {.connect = connect_inner,
+                                             .disconnect = disconnect,
+                                             .run = run,
+                                             .free = release,
+                                             .new_shortcut = new_shortcut};
     struct worker *worker = xcalloc(1, sizeof *worker);
     transport_init(&worker->base, &ops, loop);
     worker->base.has_login_shell = true;
