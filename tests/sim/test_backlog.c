@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/model/planner/demand.h"
+#include "core/model/scheduler/placement.h"
 #include "core/model/scheduler/sharing.h"
 #include "lib/text.h"
 #include "tests/sim/sched_check.h"
@@ -21,11 +23,14 @@ struct job {
     struct sched_work *work;
     struct sched_grant *grant;
     int64_t lasts_ms, started_ms;
+    int64_t mib, time_limit_ms;
 };
 
 struct queue {
     struct sched *sched;
+    struct sched_node *node;
     struct config *config;
+    bool has_end; /* its node has, as on Slurm */
     uint64_t seed;
     int64_t now_ms;
     struct job jobs[JOBS];
@@ -59,7 +64,7 @@ static struct queue *queue_new(uint64_t seed, size_t crowd)
     set_users(queue, "u1: {share: 3}");
     resources_set(&total, "CPU", (int64_t)8 * RESOURCE_UNIT);
     resources_set(&total, "memory", (int64_t)NODE_MIB * MIB);
-    sched_node_add(queue->sched, &total, NULL);
+    queue->node = sched_node_add(queue->sched, &total, NULL);
     return queue;
 }
 
@@ -88,7 +93,11 @@ static struct job *submit(struct queue *queue, int priority, int64_t cpus, int64
     request.time_limit_ms = draw(queue, 5) ? job->lasts_ms + draw(queue, LONGEST_MS) : 0;
     resources_set(&request.shape, "CPU", cpus * RESOURCE_UNIT);
     resources_set(&request.shape, "memory", mib * MIB);
+    request.selector = placement_lasting(NULL, queue->has_end ? request.time_limit_ms : 0);
+    job->mib = mib;
+    job->time_limit_ms = request.time_limit_ms;
     job->work = sched_work_add(job->owner, &request);
+    json_decref(request.selector);
     return job;
 }
 
@@ -126,6 +135,14 @@ static void submit_small(struct queue *queue)
     submit(queue, 0, 1, 1 + (int64_t)queue->count);
 }
 
+/* The node ends while many still wait, and ever fewer of them are short enough for it. */
+static void submit_timed(struct queue *queue)
+{
+    queue->has_end = true;
+    sched_node_set_end(queue->node, (int64_t)4 * LONGEST_MS);
+    submit_any(queue);
+}
+
 static struct queue *play(uint64_t seed, size_t crowd, void (*submit_one)(struct queue *queue))
 {
     struct queue *queue = queue_new(seed, crowd);
@@ -159,6 +176,50 @@ static void shelves_change_no_start_by_priority_or_backfill(void **state)
 static void shelves_change_no_start_by_fair_share(void **state)
 {
     compare(submit_small);
+}
+
+static void shelves_change_no_start_on_a_node_that_ends(void **state)
+{
+    compare(submit_timed);
+}
+
+static void add_demand(void *demands, const struct sched_demand *demand)
+{
+    demands_add(demands, demand);
+}
+
+static void jobs_of_all_time_limits_are_few_demands_that_each_are_a_real_job(void **state)
+{
+    struct queue *queue = queue_new(1, 0);
+    struct demands demands = {0};
+    int64_t count = 0;
+    queue->has_end = true;
+    while (queue->count < JOBS)
+        submit(queue, 0, 1, 1024 + draw(queue, 512));
+    sched_each_demand(queue->sched, add_demand, &demands);
+    assert_in_range(demands.count, 2, JOBS / 5);
+    for (const struct demand *demand = demands.items; demand < demands.items + demands.count;
+         demand++) {
+        const struct job *job = queue->jobs;
+        while (job->mib * MIB != demand->memory || job->time_limit_ms != demand->parts->lasts_ms)
+            assert_true(++job < queue->jobs + JOBS);
+        count += demand->count;
+    }
+    assert_int_equal(count, JOBS);
+    for (const struct job *job = queue->jobs; job < queue->jobs + JOBS; job++) {
+        struct resources shape = {0};
+        json_t *selector = placement_lasting(NULL, job->time_limit_ms);
+        resources_set(&shape, "CPU", RESOURCE_UNIT);
+        resources_set(&shape, "memory", job->mib * MIB);
+        const struct demand *demand =
+            demands_find(&demands, &(struct sched_demand){.shape = &shape, .selector = selector});
+        assert_non_null(demand);
+        assert_in_range(demand->memory, 0, job->mib * MIB);
+        assert_in_range(demand->parts->lasts_ms, 0, job->time_limit_ms);
+        json_decref(selector);
+    }
+    demands_free(&demands);
+    queue_free(queue);
 }
 
 struct asked {
@@ -208,6 +269,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shelves_change_no_start_by_priority_or_backfill),
         cmocka_unit_test(shelves_change_no_start_by_fair_share),
+        cmocka_unit_test(shelves_change_no_start_on_a_node_that_ends),
+        cmocka_unit_test(jobs_of_all_time_limits_are_few_demands_that_each_are_a_real_job),
         cmocka_unit_test(shelved_jobs_have_reasons_and_are_demand_within_their_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

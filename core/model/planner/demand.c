@@ -183,6 +183,11 @@ static bool is_for(const struct demand *demand, const struct sched_demand *work,
            (demand->kind == SCHED_GROUP || selector_equal(demand->parts->selector, work->selector));
 }
 
+static bool is_a_little_less(int64_t least, int64_t own)
+{
+    return least <= own && own <= least + least / 2;
+}
+
 /* Of those that could stand for the work, the one with the most memory. */
 static const struct demand *find_least(const struct demands *demands,
                                        const struct sched_demand *work)
@@ -190,17 +195,20 @@ static const struct demand *find_least(const struct demands *demands,
     const struct demand *found = NULL;
     const char *name = resource_intern("memory");
     struct resources shape = resources_copy(work->shape);
-    int64_t own = resources_get(&shape, name), most = 0;
+    int64_t memory = resources_get(&shape, name), lasts_ms = placement_of(work->selector).lasts_ms;
     for (size_t i = 0; i < demands->count; i++) {
         const struct demand *demand = &demands->items[i];
-        int64_t memory = demand->is_least ? demand->memory : 0;
-        if (memory <= most || memory > own || own > memory + memory / 2)
+        if (!demand->is_least || (found && demand->memory <= found->memory) ||
+            !is_a_little_less(demand->memory, memory) ||
+            !is_a_little_less(demand->parts->lasts_ms, lasts_ms))
             continue;
-        resources_set(&shape, name, memory);
-        if (is_for(demand, work, &shape)) {
+        struct sched_demand less = *work;
+        json_t *selector = placement_lasting(work->selector, demand->parts->lasts_ms);
+        less.selector = selector;
+        resources_set(&shape, name, demand->memory);
+        if (is_for(demand, &less, &shape))
             found = demand;
-            most = memory;
-        }
+        json_decref(selector);
     }
     return found;
 }

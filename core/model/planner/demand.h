@@ -52,7 +52,7 @@ struct demand *demands_add_request(struct demands *demands, const struct resourc
                                    int64_t count, const char *id, const char *title,
                                    int64_t requested_ms);
 /* The entry that this work is part of, or NULL. A group matches by its sum. One that `is_least`
- * may be for less memory than the work asks for. */
+ * may be for less memory or time than the work asks for. */
 const struct demand *demands_find(const struct demands *demands, const struct sched_demand *work);
 void demands_free(struct demands *demands);
 

@@ -4,6 +4,8 @@
 #include <sys/param.h>
 #include <utlist.h>
 
+#include "core/model/scheduler/placement.h"
+
 static struct sched_work *work_of(const struct heap_item *item)
 {
     return CONTAINER_OF(item, struct sched_work, in_lane);
@@ -54,23 +56,36 @@ static const struct heap_rules work_rules = {work_item_precedes, sum_up_work};
 static const struct heap_rules pile_rules = {pile_precedes, sum_up_pile};
 
 /* To its two highest bits. */
-static int64_t round_down(int64_t memory)
+static int64_t round_down(int64_t amount)
 {
-    int dropped = memory > 3 ? 62 - __builtin_clzll((uint64_t)memory) : 0;
-    return memory >> dropped << dropped;
+    int dropped = amount > 3 ? 62 - __builtin_clzll((uint64_t)amount) : 0;
+    return amount >> dropped << dropped;
+}
+
+/* With that memory, and that time for its node to last; a 0 changes nothing. */
+static struct shape *shape_like(const struct shape *shape, int64_t memory, int64_t lasts_ms)
+{
+    struct resources amounts = shape->need.amounts;
+    json_t *selector = placement_lasting(shape->selector, lasts_ms);
+    if (memory)
+        resources_set(&amounts, shape->sched->memory, memory);
+    struct shape *like = shape_select(shape->sched, &amounts, selector);
+    json_decref(selector);
+    return like;
 }
 
 static struct shelf *shelf_for(const struct sched_work *work)
 {
     const struct sched_owner *owner = work->owner;
+    const struct shape *shape = work->shape;
     struct sched *sched = owner->sched;
-    struct resources amounts = work->shape->need.amounts;
-    if (work->shape->memory)
-        resources_set(&amounts, sched->memory, round_down(work->shape->memory));
-    struct shelf_key key = {.floor = shape_select(sched, &amounts, work->shape->selector),
+    bool is_timed = shape->lasts_ms && shape->lasts_ms == work->time_limit_ms;
+    struct shelf_key key = {.floor = shape_like(shape, round_down(shape->memory),
+                                                is_timed ? round_down(shape->lasts_ms) : 0),
                             .user = owner->user->rules->max.count ? owner->user : NULL,
                             .together = work->together ? work->count : 0,
-                            .is_preemptible = owner->is_preemptible};
+                            .is_preemptible = owner->is_preemptible,
+                            .is_timed = is_timed};
     struct shelf *shelf;
     HASH_FIND(hh, sched->shelves, &key, sizeof key, shelf);
     if (shelf) {
@@ -83,21 +98,6 @@ static struct shelf *shelf_for(const struct sched_work *work)
     return shelf;
 }
 
-struct resources work_amounts(const struct sched_work *work)
-{
-    if (work->shape)
-        return work->shape->need.amounts;
-    struct resources amounts = work->pile->shelf->key.floor->need.amounts;
-    if (work->memory)
-        resources_set(&amounts, work->owner->sched->memory, work->memory);
-    return amounts;
-}
-
-json_t *work_selector(const struct sched_work *work)
-{
-    return (work->shape ? work->shape : work->pile->shelf->key.floor)->selector;
-}
-
 int64_t backlog_amount(const struct sched_work *work, const char *name)
 {
     const struct shape *floor = work->pile->shelf->key.floor;
@@ -106,8 +106,8 @@ int64_t backlog_amount(const struct sched_work *work, const char *name)
 
 static struct shape *shape_for(const struct sched_work *work)
 {
-    struct resources amounts = work_amounts(work);
-    return shape_select(work->owner->sched, &amounts, work_selector(work));
+    const struct shelf_key *key = &work->pile->shelf->key;
+    return shape_like(key->floor, work->memory, key->is_timed ? work->time_limit_ms : 0);
 }
 
 const struct sched_work *backlog_view(const struct sched_work *work, struct sched_work *view)
@@ -280,7 +280,8 @@ bool backlog_pass_over(struct lane *lane)
     struct shelf *shelf = lane->shelf;
     if (!shelf)
         return false;
-    lane->is_for_shelf = shelf->is_blocked || !shelf_is_possible(shelf, lane->key.shape->memory);
+    lane->is_for_shelf = shelf->is_blocked || !shelf_is_possible(shelf, lane->key.shape->memory,
+                                                                 lane->key.time_limit_ms);
     shelf->is_blocked |= !lane->is_for_shelf;
     return lane->is_for_shelf;
 }
@@ -313,10 +314,12 @@ static bool passes(struct search *search, const struct sched_work *first, struct
     if (search->best && !work_precedes(first, search->best))
         return false;
     if (!search->test)
-        return least.memory <= search->shelf->largest;
+        return shelf_is_possible(search->shelf, least.memory, least.time_limit_ms);
     search->probe = *first;
     search->probe.shape = &search->shape;
     search->probe.time_limit_ms = least.time_limit_ms == SCHED_NEVER ? 0 : least.time_limit_ms;
+    if (search->shelf->key.is_timed)
+        search->shape.lasts_ms = least.time_limit_ms;
     if (least.memory)
         resources_set(&search->shape.need.amounts, first->owner->sched->memory, least.memory);
     return search->test(search->data, &search->probe, search->shelf->key.floor);
@@ -371,16 +374,17 @@ struct sched_work *shelf_find(struct shelf *shelf, backlog_test *test, void *dat
     return search.best;
 }
 
-bool shelf_is_possible(struct shelf *shelf, int64_t memory)
+bool shelf_is_possible(struct shelf *shelf, int64_t memory, int64_t time_limit_ms)
 {
     const struct shape *floor = shelf->key.floor;
     const struct sched *sched = floor->sched;
-    if (shelf->largest_in == sched->layout)
+    int64_t lasts_ms = shelf->key.is_timed ? time_limit_ms : 0;
+    if (!lasts_ms && shelf->largest_in == sched->layout)
         return memory <= shelf->largest;
     shelf->largest_in = sched->layout;
     shelf->largest = -1;
     for (const struct sched_node *node = sched->nodes; node; node = node->next)
-        if (node->is_open && shape_takes(floor, node) &&
+        if (node->is_open && node_lasts(node, lasts_ms) && shape_takes(floor, node) &&
             resources_fit(&floor->need.amounts, &node->total))
             shelf->largest = MAX(shelf->largest, resources_get(&node->total, sched->memory));
     return memory <= shelf->largest;
@@ -391,7 +395,9 @@ struct sched_work *shelf_first_possible(struct shelf *shelf)
     if (!shelf->work_count)
         return NULL;
     struct sched_work *first = pile_first(pile_of(shelf->piles.items[0]));
-    return shelf_is_possible(shelf, first->memory) ? first : shelf_find(shelf, NULL, NULL);
+    return shelf_is_possible(shelf, first->memory, first->time_limit_ms)
+               ? first
+               : shelf_find(shelf, NULL, NULL);
 }
 
 const struct sched_work *shelf_smallest(struct shelf *shelf)

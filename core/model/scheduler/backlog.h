@@ -11,7 +11,11 @@
  * item. Each item knows the least that anything below it asks for, which lets a search leave out
  * all of that at once.
  *
- * A shape is large, so work on a shelf has none: the shelf and its own memory say what it asks for.
+ * Where a node must last for a job's time limit, the limits of a shelf also differ by less than a
+ * half.
+ *
+ * A shape is large, so work on a shelf has none: the shelf, its memory and its time limit say what
+ * it asks for.
  */
 #pragma once
 
@@ -30,7 +34,8 @@ struct shelf {
         struct shape *floor; /* what its jobs ask for, with the memory rounded down */
         struct user *user;   /* only one that has limits */
         int64_t together;
-        int64_t is_preemptible;
+        int32_t is_preemptible;
+        int32_t is_timed; /* a node must last for a job's time limit; the floor's is rounded down */
     } key;
     struct heap piles;
     size_t lane_count;
@@ -58,10 +63,7 @@ void backlog_forget_lane(struct lane *lane);
 void backlog_sort_anew(struct sched *sched); /* after a change in who has limits */
 void backlog_dissolve(struct sched *sched);  /* puts all of it in lanes */
 
-/* What work asks for, on a shelf or not. */
-struct resources work_amounts(const struct sched_work *work);
-json_t *work_selector(const struct sched_work *work);
-int64_t backlog_amount(const struct sched_work *work, const char *name); /* it must be on one */
+int64_t backlog_amount(const struct sched_work *work, const char *name); /* of work on a shelf */
 /* Returns work that has a shape, to be read: `work` itself, or else its copy in `view`. */
 const struct sched_work *backlog_view(const struct sched_work *work, struct sched_work *view);
 void backlog_end_view(struct sched_work *view);
@@ -77,8 +79,8 @@ void backlog_end_round(struct sched *sched);
 typedef bool backlog_test(void *data, const struct sched_work *probe, struct shape *floor);
 /* The first that passes the test, or NULL. */
 struct sched_work *shelf_find(struct shelf *shelf, backlog_test *test, void *data);
-struct sched_work *shelf_first_possible(struct shelf *shelf); /* for which a node is large enough */
-bool shelf_is_possible(struct shelf *shelf, int64_t memory);
+struct sched_work *shelf_first_possible(struct shelf *shelf); /* that some node could run */
+bool shelf_is_possible(struct shelf *shelf, int64_t memory, int64_t time_limit_ms);
 /* A view of the job that asks for the least memory, until the next call. It must have work. */
 const struct sched_work *shelf_smallest(struct shelf *shelf);
 int64_t shelf_items(const struct shelf *shelf);

@@ -342,7 +342,7 @@ static void count_if_ahead(void *data, struct sched_work *other)
 {
     struct ahead *ahead = data;
     ahead->count += work_precedes(other, ahead->of) && !limit_passed(other) &&
-                    shelf_is_possible(other->pile->shelf, other->memory);
+                    shelf_is_possible(other->pile->shelf, other->memory, other->time_limit_ms);
 }
 
 int64_t sched_work_ahead(const struct sched_work *work)

@@ -128,13 +128,15 @@ static struct played_work *copy_work(struct future *future, struct sched_work *w
 {
     struct played_work *played = &future->works[future->work_count++];
     struct sched_owner *owner = copy_owner(future, work->owner);
-    struct sched_request request = work_request(work);
+    struct sched_work view;
+    struct sched_request request = work_request(backlog_view(work, &view));
     *played = (struct played_work){.future = future, .original = work};
     request.on_grant = on_grant;
     request.data = played;
     if (advice)
         apply(&request, owner, advice);
     struct sched_work *copy = sched_work_add(owner, &request);
+    backlog_end_view(&view);
     if (!advice) {
         work_extra(copy)->claim = work->extra->claim;
         work_extra(copy)->cleared_for_in = work->extra->cleared_for_in;
@@ -263,10 +265,12 @@ static void queue_again(struct future *future, const struct sched_grant *grant)
     if (!original || (grant->is_rank && grant->owner->extra->jobs > 1))
         return;
     if (!work) {
-        struct sched_request request = work_request(original);
+        struct sched_work view;
+        struct sched_request request = work_request(backlog_view(original, &view));
         request.on_grant = on_grant_again;
         request.data = future;
         work = sched_work_add(grant->owner, &request);
+        backlog_end_view(&view);
     }
     sched_work_set_count(work, work->count + job->preempted);
     job->preempted = 0;

@@ -61,11 +61,16 @@ struct shape *shape_select(struct sched *sched, const struct resources *amounts,
     return shape;
 }
 
+bool node_lasts(const struct sched_node *node, int64_t lasts_ms)
+{
+    return !lasts_ms || !node->ends_ms || node->sched->now_ms + lasts_ms <= node->ends_ms;
+}
+
 bool shape_takes(const struct shape *shape, const struct sched_node *node)
 {
     if (shape->node && !text_equal(shape->node, node->name))
         return false;
-    if (shape->lasts_ms && node->ends_ms && node->sched->now_ms + shape->lasts_ms > node->ends_ms)
+    if (!node_lasts(node, shape->lasts_ms))
         return false;
     return !shape->has_labels || (node->labels && selector_matches(shape->selector, node->labels));
 }

@@ -309,8 +309,8 @@ struct sched_work *sched_work_add(struct sched_owner *owner, const struct sched_
 struct sched_request work_request(const struct sched_work *work)
 {
     return (struct sched_request){.kind = work->kind,
-                                  .shape = work_amounts(work),
-                                  .selector = work_selector(work),
+                                  .shape = work->shape->need.amounts,
+                                  .selector = work->shape->selector,
                                   .count = work->count,
                                   .together = work->together,
                                   .is_array = work->is_array,

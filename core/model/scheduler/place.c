@@ -215,7 +215,8 @@ bool place_might_now(const struct sched_work *work, struct shape *floor)
     int64_t missing = (int64_t)work_copies(work);
     for (size_t i = 0; i < places->count && missing > 0; i++) {
         struct sched_node *node = places->items[i].node;
-        int64_t copies = most_copies(&node->room, work->shape);
+        int64_t copies =
+            node_lasts(node, work->shape->lasts_ms) ? most_copies(&node->room, work->shape) : 0;
         if (copies && kept_for(node, work)) {
             offer(node, work);
             copies = most_copies(&node->trial, work->shape);

@@ -30,6 +30,11 @@ json_t *placement_selector(const struct placement *placement, json_t *labels)
     return selector;
 }
 
+json_t *placement_lasting(const json_t *selector, int64_t lasts_ms)
+{
+    return placement_selector(&(struct placement){.lasts_ms = lasts_ms}, (json_t *)selector);
+}
+
 struct placement placement_of(const json_t *selector)
 {
     return (struct placement){

@@ -14,6 +14,8 @@ struct placement {
 
 /* Returns `labels` with the placement added, or NULL if both are empty. The caller owns it. */
 json_t *placement_selector(const struct placement *placement, json_t *labels);
+json_t *placement_lasting(const json_t *selector,
+                          int64_t lasts_ms); /* for 0, the same; the caller owns it */
 struct placement placement_of(const json_t *selector);
 bool placement_is_key(const char *key);
 bool selector_has_labels(const json_t *selector);

@@ -305,6 +305,7 @@ struct sched {
 struct shape *shape_get(struct sched *sched, const struct resources *amounts);
 struct shape *shape_select(struct sched *sched, const struct resources *amounts, json_t *selector);
 bool shape_takes(const struct shape *shape, const struct sched_node *node); /* room aside */
+bool node_lasts(const struct sched_node *node, int64_t lasts_ms);           /* true for 0 */
 void shape_put(struct sched *sched, struct shape *shape);
 void ledger_gained(struct sched_node *node);
 struct sched_node *ledger_machine(struct sched_node *node);
@@ -319,7 +320,7 @@ struct work_extra *work_extra(struct sched_work *work);
 struct lane *user_lanes(const struct user *user); /* the first of its list; or NULL */
 struct sched_work *lane_first(const struct lane *lane);
 struct sched_work **lane_in_order(const struct lane *lane, size_t count); /* its first; free it */
-struct sched_request work_request(const struct sched_work *work);         /* for one like it */
+struct sched_request work_request(const struct sched_work *work); /* for one like it, off a shelf */
 bool work_precedes(const struct sched_work *a, const struct sched_work *b);
 bool work_item_precedes(const struct heap_item *a, const struct heap_item *b);
 void work_leave_lane(struct sched_work *work);

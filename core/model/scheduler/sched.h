@@ -147,8 +147,8 @@ struct sched_demand {
     int64_t count;
     int64_t elements; /* how many of those are arrays' */
     bool together;
-    int64_t more_gangs;     /* that are just like it */
-    bool is_least;          /* in a long queue: the jobs ask for up to half as much memory again */
+    int64_t more_gangs; /* that are just like it */
+    bool is_least;      /* in a long queue: jobs ask for up to half as much memory or time again */
     const json_t *selector; /* labels that its nodes must have, or NULL */
     /* For a placement group, `shape` is the sum of these, and `count` is 1. */
     const struct resources *const *bundles;
