@@ -371,10 +371,7 @@ static void serve_plan(void *data, struct request *request)
 {
     struct plan_cluster cluster;
     struct error error;
-    struct resources defaults = {0};
-    double cpus = request->core->engine->traits->default_cpus;
-    if (cpus > 0)
-        resources_set(&defaults, "CPU", resource_amount("CPU", cpus));
+    struct resources defaults = queue_add_defaults(request->core, &(struct resources){0});
     if (name_nodes(request->core, json_object_get(request->body, "demands"), &error) < 0) {
         request_fail(request, &error);
         return;

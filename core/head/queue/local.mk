@@ -3,6 +3,7 @@ libcore_a_SOURCES += \
 	core/head/queue/edit.c \
 	core/head/queue/cause.c \
 	core/head/queue/elements.c core/head/queue/elements.h \
+	core/head/queue/nodes.c \
 	core/head/queue/outlook.c core/head/queue/outlook.h \
 	core/head/queue/expiry.c \
 	core/head/queue/gang.c \

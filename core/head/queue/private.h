@@ -74,6 +74,12 @@ void queue_rename(struct job *job);             /* only one that has never run; 
 void queue_shape(const struct queue *queue, struct job *job);
 void entry_request(const struct queue_entry *entry, struct sched_request *request);
 
+/* nodes.c; `data` is the queue */
+void nodes_update(void *data, struct node *node);
+void nodes_note_leaving(void *data, struct node *node, const char *reason);
+void nodes_drop(void *data, struct node *node);
+void nodes_label(const struct core *core, struct node *node); /* by its type */
+
 /* run.c */
 void run_launch(struct queue_entry *entry, struct sched_grant *grant);
 void run_restore(struct queue *queue, const char *id, const json_t *record);

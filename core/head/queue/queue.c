@@ -1,4 +1,4 @@
-/* A job's way from its entry to its end, and nodes' way in and out of the ledger. */
+/* A job's way from its entry to its end. */
 #include "core/head/queue/private.h"
 
 #include <assert.h>
@@ -9,7 +9,6 @@
 #include "core/head/queue/elements.h"
 #include "core/head/queue/outlook.h"
 #include "core/head/queue/sharing.h"
-#include "core/model/scheduler/selector.h"
 #include "core/model/state/shapes.h"
 #include "core/model/state/task_record.h"
 #include "lib/clock.h"
@@ -333,96 +332,23 @@ int queue_cancel(struct queue *queue, struct job *job, const char *by, int64_t g
     return 0;
 }
 
-void queue_evict(struct queue *queue, struct node *node, const struct why *why, int64_t grace_ms)
-{
-    for (struct run *run = node->runs; run; run = run->node_next) {
-        int64_t own_ms = job_grace_ms(run->job, grace_ms);
-        run_halt(run, why, own_ms < grace_ms ? own_ms : grace_ms);
-    }
-}
-
-void queue_abandon(struct node *node, const char *what, const char *reason)
-{
-    struct why why = {0};
-    why_set(&why, "node_lost", "lost its node: %s %s%s%s", node->name, what, reason ? ": " : "",
-            reason ? reason : "");
-    while (node->runs)
-        run_abandon(node->runs, &why);
-    why_clear(&why);
-}
-
-/* Until its engine tells the ones that it really has. */
-static void label_by_type(const struct core *core, struct node *node)
-{
-    const struct config_node_type *type =
-        node->type ? config_find_type(core->config, node->type) : NULL;
-    if (!type || json_object_get(node->shown, "labels"))
-        return;
-    json_t *labels = json_pack("{so}", LABEL_NODE_TYPE, json_text(type->name));
-    json_object_update(labels, type->labels);
-    sched_node_set_labels(node->ledger, labels);
-    json_decref(labels);
-}
-
-static bool takes_work(const struct core *core, const struct node *node)
-{
-    const struct node *head = state_head(&core->state);
-    return node->state == NODE_HEALTHY && !node->drain && !node->hindrance && !node->fault &&
-           !node->machine.takes_no_work && !(head && head->fault);
-}
-
-/* A head ends only where all work lives in its daemons. */
-static int64_t work_ends_ms(const struct core *core, const struct node *node)
-{
-    const struct node *head = state_head(&core->state);
-    int64_t own_ms = node->machine.stop_ms, head_ms = head ? head->machine.stop_ms : 0;
-    return own_ms && head_ms ? MIN(own_ms, head_ms) : MAX(own_ms, head_ms);
-}
-
-static void update_ledger(void *data, struct node *node)
-{
-    struct queue *queue = data;
-    /* A node that is set up again, for an edited file, keeps its runs meanwhile. */
-    if (!node->ledger && node->ready_ms && node->state != NODE_FAILED) {
-        node->ledger = sched_node_add(queue->sched, &node->total, node);
-        sched_node_set_name(node->ledger, resource_intern(node->name));
-        if (node->is_head) /* a worker may be ready sooner, but only a worker can leave */
-            sched_node_set_first(node->ledger);
-    } else if (node->ledger && node->state == NODE_HEALTHY) {
-        sched_node_set_total(node->ledger, &node->total);
-    }
-    if (node->ledger) {
-        sched_node_set_open(node->ledger, takes_work(queue->core, node));
-        sched_node_set_end(node->ledger, work_ends_ms(queue->core, node));
-        label_by_type(queue->core, node);
-    }
-    if (node->state == NODE_FAILED)
-        queue_abandon(node, "failed", node->failure);
-}
-
-static void on_node_leaving(void *data, struct node *node, const char *reason)
-{
-    queue_abandon(node, "was removed", reason);
-}
-
 static void on_job_asked(void *data, struct job *job)
 {
     queue_explain(data, job);
 }
 
-static void drop_ledger(void *data, struct node *node)
+struct resources queue_add_defaults(const struct core *core, const struct resources *given)
 {
-    if (node->ledger)
-        sched_node_remove(node->ledger);
-    node->ledger = NULL;
+    double cpus = core->engine->traits->default_cpus;
+    struct resources shape = resources_copy(given);
+    if (cpus > 0 && !resources_has(&shape, "CPU"))
+        resources_set(&shape, "CPU", resource_amount("CPU", cpus));
+    return shape;
 }
 
 void queue_shape(const struct queue *queue, struct job *job)
 {
-    double cpus = queue->core->engine->traits->default_cpus;
-    struct resources shape = resources_copy(job->spec.resources);
-    if (cpus > 0 && !resources_has(&shape, "CPU"))
-        resources_set(&shape, "CPU", resource_amount("CPU", cpus));
+    struct resources shape = queue_add_defaults(queue->core, job->spec.resources);
     shapes_set(&job->shape, &shape);
 }
 
@@ -433,7 +359,7 @@ static void on_config(void *data)
     retention_reconsider(queue);
     for (struct node *node = queue->core->state.nodes; node; node = node->hh.next)
         if (node->ledger)
-            label_by_type(queue->core, node);
+            nodes_label(queue->core, node);
     for (struct queue_entry *entry = queue->entries; entry; entry = entry->next) {
         struct job *job = entry->job;
         if (job->kind != JOB_SUBMITTED || job->started_ms)
@@ -460,9 +386,9 @@ struct queue *queue_open(struct core *core)
     queue->sched = sched_new(core->config->lending);
     queue->observer = (struct core_observer){
         .data = queue,
-        .on_node_usability = update_ledger,
-        .on_node_leaving = on_node_leaving,
-        .on_node_unused = drop_ledger,
+        .on_node_usability = nodes_update,
+        .on_node_leaving = nodes_note_leaving,
+        .on_node_unused = nodes_drop,
         .on_job_asked = on_job_asked,
         .on_results = on_results,
         .on_config = on_config,
@@ -475,7 +401,7 @@ struct queue *queue_open(struct core *core)
     server_add_verbs(core->server, control_verbs, queue);
 
     for (struct node *node = core->state.nodes; node; node = node->hh.next)
-        update_ledger(queue, node);
+        nodes_update(queue, node);
     for (struct job *job = core->state.jobs; job; job = job->next)
         if (!job_has_ended(job))
             queue_enter(queue, job);
@@ -523,7 +449,7 @@ void queue_close(struct queue *queue)
     while (queue->entries)
         leave(queue->entries);
     for (struct node *node = state->nodes; node; node = node->hh.next)
-        drop_ledger(queue, node);
+        nodes_drop(queue, node);
     core_unobserve(queue->core, &queue->observer);
     outlook_close(queue->outlook);
     sharing_close(queue->sharing);

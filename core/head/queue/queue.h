@@ -22,6 +22,8 @@ void queue_explain_soon(struct queue *queue);
 int64_t queue_jobs_ahead(const struct job *job); /* see sched_work_ahead() */
 /* What finds a waiting job among the planner's demands. It points into the job. */
 struct sched_demand queue_demand(const struct job *job);
+/* What a job that asks for `given` gets, on this core's engine. */
+struct resources queue_add_defaults(const struct core *core, const struct resources *given);
 
 /* What is wrong with a running job, or no reason. It is the job's unless its start is delayed. */
 void queue_set_verdict(struct job *job, const struct why *why);

@@ -34,9 +34,7 @@ struct sharing {
 /* Of all that starts at once. */
 static struct resources resources_of(const struct core *core, const struct job_spec *spec)
 {
-    struct resources each = resources_copy(spec->resources), all = {0};
-    if (!resources_has(&each, "CPU"))
-        resources_set(&each, "CPU", resource_amount("CPU", core->engine->traits->default_cpus));
+    struct resources each = queue_add_defaults(core, spec->resources), all = {0};
     resources_add(&all, &each, MAX(1, spec->gang));
     return all;
 }

@@ -59,16 +59,22 @@ struct pending_job {
 static int resolve_jobs(const struct state *state, struct strv *words, const struct strv *known,
                         const char *user, struct error *error)
 {
-    for (size_t i = 0; i < words->count; i++) {
-        if (known && strv_has(known, words->items[i]))
+    json_t *ids = json_object();
+    for (size_t i = 0; known && i < known->count; i++)
+        json_object_set_new_nocheck(ids, known->items[i], json_true());
+    int result = 0;
+    for (size_t i = 0; i < words->count && result == 0; i++) {
+        if (json_object_get(ids, words->items[i]))
             continue;
         const struct job *before =
             selection_find(state, words->items[i], (struct asker){user, true}, error);
-        if (!before)
-            return -1;
-        xstrset(&words->items[i], before->id);
+        if (before)
+            xstrset(&words->items[i], before->id);
+        else
+            result = -1;
     }
-    return 0;
+    json_decref(ids);
+    return result;
 }
 
 /* What holds for every spec. `old` is the one that it replaces, or NULL. */

@@ -103,7 +103,7 @@ const struct sched_work *limit_kept_for(const struct sched_work *work)
     return NULL;
 }
 
-int64_t lane_items(const struct lane *lane)
+static int64_t lane_items(const struct lane *lane)
 {
     return lane->key.together ? (int64_t)lane->works.count : lane->count;
 }

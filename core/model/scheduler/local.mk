@@ -18,6 +18,7 @@ libcore_a_SOURCES += \
 	core/model/scheduler/limit.c \
 	core/model/scheduler/loan.c \
 	core/model/scheduler/order.c \
+	core/model/scheduler/owner.c \
 	core/model/scheduler/pass.c \
 	core/model/scheduler/place.c \
 	core/model/scheduler/preempt.c \

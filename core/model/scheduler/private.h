@@ -314,8 +314,17 @@ struct sched_node *bundle_new(struct sched_grant *grant);
 struct sched_grant *grant_new(const struct sched_work *work, struct shape *shape,
                               struct sched_node *node, uint64_t gpus);
 
-/* order.c */
+/* owner.c */
 struct owner_extra *owner_extra(struct sched_owner *owner);
+double owner_share(const struct sched_owner *owner); /* dominant */
+void owner_count_grant(struct sched_owner *owner, struct sched_grant *grant, int times);
+const struct resources *owner_held(const struct sched_owner *owner);
+const struct resources *owner_foreign(const struct sched_owner *owner);
+void owner_count_loan(struct sched_owner *owner, int64_t cpus);
+void owner_free(struct sched_owner *owner);
+void owners_reshare(struct sched *sched); /* after the cluster's total has changed */
+
+/* order.c */
 struct work_extra *work_extra(struct sched_work *work);
 struct lane *user_lanes(const struct user *user); /* the first of its list; or NULL */
 struct sched_work *lane_first(const struct lane *lane);
@@ -323,15 +332,13 @@ struct sched_work **lane_in_order(const struct lane *lane, size_t count); /* its
 struct sched_request work_request(const struct sched_work *work); /* for one like it, off a shelf */
 bool work_precedes(const struct sched_work *a, const struct sched_work *b);
 bool work_item_precedes(const struct heap_item *a, const struct heap_item *b);
+void work_enter(struct sched_work *work); /* its lane, or a shelf */
+void work_leave(struct sched_work *work);
+void work_moved(struct sched_work *work); /* in the order of turns */
 void work_leave_lane(struct sched_work *work);
 struct lane *work_take_from_shelf(struct sched_work *work); /* into a lane, which may be new */
 void work_set_age(struct sched_work *work, uint64_t age);
 void work_set_overtaken(struct sched_work *work, bool is_overtaken);
-void owner_count_grant(struct sched_owner *owner, struct sched_grant *grant, int times);
-const struct resources *owner_held(const struct sched_owner *owner);
-const struct resources *owner_foreign(const struct sched_owner *owner);
-void owner_count_loan(struct sched_owner *owner, int64_t cpus);
-void owner_free(struct sched_owner *owner);
 void order_begin(struct sched *sched);
 struct lane *order_next(const struct sched *sched);
 void order_skip(struct lane *lane);                       /* for the rest of the pass */
@@ -351,7 +358,6 @@ void users_charge(struct sched *sched); /* for what they hold now, until the nex
 
 /* limit.c */
 int64_t work_amount(const struct sched_work *work, const char *name);
-int64_t lane_items(const struct lane *lane);
 int64_t limit_left(const struct sched_work *work, const struct resource *max);
 const struct resource *limit_passed(const struct sched_work *work); /* if it started; or NULL */
 /* A job ahead of it for which it must leave the rest of their user's limit, or NULL. This and the

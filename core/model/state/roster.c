@@ -53,7 +53,7 @@ int64_t roster_place(const struct roster *roster, int64_t index)
     return index >= 0 && index < roster->count ? index : -1;
 }
 
-int64_t roster_index(const struct roster *roster, int64_t place)
+static int64_t roster_index(const struct roster *roster, int64_t place)
 {
     return roster->job->spec.gang ? place : job_array_index(roster->job, place);
 }

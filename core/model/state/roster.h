@@ -26,8 +26,7 @@ void roster_open(struct roster *roster, const struct job *job);
 void roster_close(struct roster *roster);
 
 /* A place is an element or a rank, from 0. */
-int64_t roster_place(const struct roster *roster, int64_t index); /* or -1 */
-int64_t roster_index(const struct roster *roster, int64_t place);
+int64_t roster_place(const struct roster *roster, int64_t index);        /* or -1 */
 enum job_state roster_state(const struct roster *roster, int64_t place); /* JOB_ENDED: not known */
 /* To follow "element 7": "exited with status 2 on n1", "waits for its turn". */
 void roster_explain(const struct roster *roster, int64_t place, struct why *why);
