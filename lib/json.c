@@ -90,6 +90,14 @@ void json_append(json_t *object, const char *key, json_t *value)
     json_array_append_new(json_object_get(object, key), value);
 }
 
+void json_drop_members_from(json_t *object, void *member)
+{
+    for (void *next; member; member = next) {
+        next = json_object_iter_next(object, member);
+        json_object_del(object, json_object_iter_key(member));
+    }
+}
+
 json_t *json_text(const char *bytes)
 {
     if (!bytes)
@@ -161,6 +169,14 @@ static int append(const char *data, size_t length, void *out)
 void json_write(struct buf *out, const json_t *value)
 {
     json_dump_callback(value, append, out, JSON_COMPACT | JSON_ENCODE_ANY | JSON_DIGITS);
+}
+
+void json_write_item(struct buf *items, json_t *item)
+{
+    if (items->length && items->data[items->length - 1] != '[')
+        buf_add_char(items, ',');
+    json_write(items, item);
+    json_decref(item);
 }
 
 json_t *json_read_file(const char *path, struct error *error)

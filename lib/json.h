@@ -31,6 +31,9 @@ void json_set_time(json_t *object, const char *key, int64_t ms); /* RFC 3339; 0 
 json_t *json_child(json_t *object, const char *key);
 void json_append(json_t *object, const char *key, json_t *value); /* takes the reference */
 
+/* Deletes the member at this iterator, which may be NULL, and all that follow it. */
+void json_drop_members_from(json_t *object, void *member);
+
 /* Arguments and file names are bytes, and JSON holds only UTF-8. json_text() keeps any other byte
  * B as the private character U+10FF00+B, and json_bytes() gives the original back (the caller
  * frees it; NULL if `value` is no string). The setters and list functions all go through these. */
@@ -41,6 +44,10 @@ json_t *json_from_strv(const struct strv *list);
 void json_to_strv(const json_t *array, struct strv *list); /* appends */
 
 void json_write(struct buf *out, const json_t *value); /* compact */
+/* Writes one more item of an array into `items`, and takes the reference.
+ * Many items that are held at once lie scattered over the heap, which in a large process costs
+ * several times as much. */
+void json_write_item(struct buf *items, json_t *item);
 json_t *json_read_file(const char *path, struct error *error);
 int json_write_file(const char *path, const json_t *value, struct error *error); /* atomic, 0600 */
 int json_write_file_unsynced(const char *path, const json_t *value, struct error *error);

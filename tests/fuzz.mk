@@ -10,7 +10,7 @@ fuzz_sources = $(call sources_like,config/*.c core/model/state/*.c core/store/re
 	core/store/compact.c lib/hashtab.c lib/shared.c \
 	core/store/keyset.c core/store/redis_url.c core/node/gpus.c core/node/listeners.c \
 	core/node/nvidia_smi.c core/node/claims.c core/model/scheduler/gpu_models.c \
-	core/head/engine/ray/commands.c core/protocol/packet.c \
+	core/head/engine/ray/commands.c core/protocol/packet.c core/protocol/row_chain.c \
 	$(addprefix providers/transport/,mux.c wire.c) \
 	$(addprefix providers/transport/ssh/,failure.c keys.c settings.c target.c) \
 	$(addprefix core/protocol/,cluster_record.c cluster_spec.c fields.c migration.c sleep_note.c) \

@@ -6,6 +6,7 @@
 #include "core/model/state/endings.h"
 #include "core/model/state/state.h"
 #include "core/protocol/packet.h"
+#include "core/protocol/row_chain.h"
 #include "lib/json.h"
 #include "lib/tree.h"
 
@@ -53,6 +54,22 @@ static void read_body(const json_t *body)
     node_free(node);
 }
 
+/* Whatever rows a chain gives must come through a chain of ours unchanged. */
+static void read_chain(const json_t *items)
+{
+    struct row_chain given = {0}, written = {0}, reread = {0};
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *row = row_chain_read(&given, json_array_get(items, i));
+        json_t *item = row ? row_chain_write(&written, json_deep_copy(row)) : NULL;
+        if (row && !json_equal(row, row_chain_read(&reread, item)))
+            abort();
+        json_decref(item);
+    }
+    row_chain_free(&given);
+    row_chain_free(&written);
+    row_chain_free(&reread);
+}
+
 static void read_field(struct resp_field field)
 {
     struct error error;
@@ -60,6 +77,7 @@ static void read_field(struct resp_field field)
     json_t *body = json_loadb(field.data, field.length, 0, NULL);
     if (json_is_object(body))
         read_body(body);
+    read_chain(body);
     json_decref(body);
     tree_parse(&tree, field.data, field.length, &error);
     tree_free(&tree);

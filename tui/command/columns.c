@@ -13,9 +13,7 @@
 
 static void print_value(struct buf *out, const json_t *value)
 {
-    if (json_is_string(value)) {
-        buf_add_text(out, json_string_value(value));
-    } else if (json_is_array(value)) {
+    if (json_is_array(value)) {
         for (size_t i = 0; i < json_array_size(value); i++) {
             const char *text = json_string_value(json_array_get(value, i));
             buf_printf(out, "%s%s", i ? "," : "", text ? text : "");
@@ -37,11 +35,13 @@ static const json_t *value_of(const json_t *row, const char *key)
 void column_cell(struct buf *out, const struct column *column, const json_t *row, int64_t now_ms)
 {
     struct buf raw = {0};
+    const json_t *value = column->print ? NULL : value_of(row, column->name);
     if (column->print)
         column->print(&raw, row, now_ms);
-    else
-        print_value(&raw, value_of(row, column->name));
-    text_clean(out, raw.length ? raw.data : "-");
+    else if (!json_is_string(value))
+        print_value(&raw, value);
+    const char *text = json_is_string(value) ? json_string_value(value) : buf_text(&raw);
+    text_clean(out, *text ? text : "-");
     buf_free(&raw);
 }
 

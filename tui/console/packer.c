@@ -4,12 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/buf.h"
+#include "lib/json.h"
 
 enum {
     MAX_WORDS = 4096,
     MAX_WORD_BYTES = 512,
     SLOTS = 2 * MAX_WORDS,
+    GUESSES = 128,
     OFTEN = 12, /* more times than one job's own texts come in its life */
 };
 
@@ -33,6 +34,8 @@ struct packer {
     struct {
         uint32_t hash, count;
     } sightings[SLOTS]; /* of texts that are no words yet */
+    uint16_t guesses[GUESSES]; /* for each text of a value, the word that it was in the last */
+    size_t text_count;
     struct buf out;
 };
 
@@ -97,7 +100,10 @@ static uint64_t take_number(const unsigned char **at)
 
 static void put_text(struct packer *packer, const char *text)
 {
-    size_t word = find_word(packer, text);
+    uint16_t *guess = &packer->guesses[packer->text_count++ % GUESSES];
+    if (!*guess || strcmp(json_string_value(packer->words[*guess - 1]), text) != 0)
+        *guess = (uint16_t)find_word(packer, text);
+    size_t word = *guess;
     put_number(packer, word ? TAG_WORD + word - 1 : TAG_TEXT);
     if (!word)
         buf_add(&packer->out, text, strlen(text) + 1);
@@ -163,14 +169,6 @@ static json_t *take_array(const struct packer *packer, const unsigned char **at,
     return array;
 }
 
-static void drop_members_from(json_t *object, void *member)
-{
-    for (void *next; member; member = next) {
-        next = json_object_iter_next(object, member);
-        json_object_del(object, json_object_iter_key(member));
-    }
-}
-
 static json_t *take_object(const struct packer *packer, const unsigned char **at, json_t *old)
 {
     json_t *object = json_is_object(old) ? old : json_object();
@@ -183,12 +181,12 @@ static json_t *take_object(const struct packer *packer, const unsigned char **at
                 json_object_iter_set_new(object, member, value);
             member = json_object_iter_next(object, member);
         } else {
-            drop_members_from(object, member);
+            json_drop_members_from(object, member);
             member = NULL;
             json_object_set_new_nocheck(object, key, take_value(packer, at, NULL));
         }
     }
-    drop_members_from(object, member);
+    json_drop_members_from(object, member);
     return object;
 }
 
@@ -225,6 +223,7 @@ static json_t *take_value(const struct packer *packer, const unsigned char **at,
 unsigned char *packer_pack(struct packer *packer, const json_t *value)
 {
     buf_truncate(&packer->out, 0);
+    packer->text_count = 0;
     put_value(packer, value);
     return memcpy(xmalloc(packer->out.length), packer->out.data, packer->out.length);
 }

@@ -16,27 +16,29 @@ enum {
     ELEMENTS_LOOKED_AT = 1 << 20,
 };
 
-static json_t *list_jobs(struct request *request, const struct job_selection *selection)
+static void list_jobs(struct request *request, const struct job_selection *selection)
 {
     struct core *core = request->core;
     uint64_t after = (uint64_t)json_get_int(request->body, "after", 0);
     int64_t last = json_get_int(request->body, "last", 0), now_ms = clock_now_ms();
     bool is_brief = json_get_bool(request->body, "brief");
-    json_t *rows = json_array();
+    struct buf rows = {0};
+    buf_add_char(&rows, '[');
     /* The request for each page repeats all the ids and names, so with many the pages grow. */
     size_t words = json_array_size(json_object_get(request->body, "jobs"));
-    size_t most = MAX(ROWS_A_PAGE, MIN(words / WORDS_A_ROW, MAX_ROWS_A_PAGE)), bytes = 0;
+    size_t most = MAX(ROWS_A_PAGE, MIN(words / WORDS_A_ROW, MAX_ROWS_A_PAGE)), count = 0;
     for (struct job *job = selection_start(selection, &core->state, after, last);
-         job && json_array_size(rows) < most && bytes < BYTES_A_PAGE;
+         job && count < most && rows.length < BYTES_A_PAGE;
          job = selection_next(selection, job)) {
         if (job->number <= after || !selection_takes(selection, job))
             continue;
         if (!is_brief)
             CORE_NOTIFY(core, on_job_asked, job);
-        json_array_append_new(rows, is_brief ? report_job_briefly(job) : report_job(job, now_ms));
-        bytes += job_command_bytes(job);
+        json_write_item(&rows, is_brief ? report_job_briefly(job) : report_job(job, now_ms));
+        count++;
     }
-    return rows;
+    buf_add_char(&rows, ']');
+    request_reply_written(request, &rows);
 }
 
 static void serve_jobs(void *data, struct request *request)
@@ -46,7 +48,7 @@ static void serve_jobs(void *data, struct request *request)
     if (selection_read(&selection, &request->core->state, request->body, &error) < 0)
         request_fail(request, &error);
     else
-        request_reply(request, list_jobs(request, &selection));
+        list_jobs(request, &selection);
     selection_free(&selection);
 }
 

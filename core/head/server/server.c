@@ -110,21 +110,26 @@ static void drop_session(struct session *session)
     free(session);
 }
 
-void request_reply(struct request *request, json_t *result)
+void request_reply_written(struct request *request, struct buf *json)
 {
     struct session *session = session_of(request);
+    if (json->length > RESP_MAX_BYTES) {
+        request_failf(request, "the answer is larger than %s", text_bytes(RESP_MAX_BYTES).text);
+    } else {
+        resp_write_string(conn_output(session->conn), json->data, json->length);
+        end_request(session);
+    }
+    buf_free(json);
+}
+
+void request_reply(struct request *request, json_t *result)
+{
     struct buf text = {0};
     if (result)
         json_write(&text, result);
     else
         buf_add_text(&text, "{}");
-    if (text.length > RESP_MAX_BYTES) {
-        request_failf(request, "the answer is larger than %s", text_bytes(RESP_MAX_BYTES).text);
-    } else {
-        resp_write_string(conn_output(session->conn), text.data, text.length);
-        end_request(session);
-    }
-    buf_free(&text);
+    request_reply_written(request, &text);
     json_decref(result);
 }
 

@@ -90,14 +90,14 @@ static void add_removals(json_t *delta, const struct state *state, struct positi
 }
 
 /* Of very many jobs, a console needs at first only those that it shows on top. */
-static void add_first_jobs(json_t *delta, const struct state *state, struct position *at)
+static void add_first_jobs(json_t *delta, struct buf *jobs, const struct state *state, struct position *at)
 {
     if (!at->wants_jobs || !at->first_jobs || state->job_ids.count <= at->first_jobs)
         return;
     const struct job *first[MAX_FIRST_JOBS];
     size_t count = job_rank_first(state, first, at->first_jobs), bytes = 0;
     for (size_t i = 0; i < count && bytes < JOB_MAX_SPEC_BYTES; i++) {
-        json_append(delta, "jobs", report_job(first[i], WHY_UNRENDERED));
+        json_write_item(jobs, report_job(first[i], WHY_UNRENDERED));
         bytes += job_command_bytes(first[i]);
     }
     json_set_bool(delta, "partial", true);
@@ -122,7 +122,7 @@ static struct entity *next_changed(const struct state *state, const struct posit
                                                        : state_changed_since(state, at->version);
 }
 
-static void add_rows(json_t *delta, const struct state *state, struct position *at)
+static void add_rows(json_t *delta, struct buf *jobs, const struct state *state, struct position *at)
 {
     struct entity *entity = next_changed(state, at);
     struct row_chain chain = {0};
@@ -135,7 +135,7 @@ static void add_rows(json_t *delta, const struct state *state, struct position *
         } else if (at->wants_jobs && entity->version > at->jobs_version) {
             const struct job *job = CONTAINER_OF(entity, struct job, entity);
             json_t *row = report_job(job, WHY_UNRENDERED);
-            json_append(delta, "jobs", at->wants_chain ? row_chain_write(&chain, row) : row);
+            json_write_item(jobs, at->wants_chain ? row_chain_write(&chain, row) : row);
             snprintf(at->last_job, sizeof at->last_job, "%s", job->id);
             rows++;
             bytes += job_command_bytes(job);
@@ -148,10 +148,25 @@ static void add_rows(json_t *delta, const struct state *state, struct position *
         at->version = state->version;
 }
 
+static void write_frame(struct buf *frame, const json_t *delta, const struct buf *jobs)
+{
+    struct buf body = {0};
+    json_write(&body, delta);
+    if (jobs->length) {
+        buf_truncate(&body, body.length - strlen("}"));
+        buf_add_text(&body, ",\"jobs\":[");
+        buf_add(&body, jobs->data, jobs->length);
+        buf_add_text(&body, "]}");
+    }
+    resp_write_array(frame, 2, (struct resp_field[]){{"delta", strlen("delta")}, {body.data, body.length}});
+    buf_free(&body);
+}
+
 static void make_frame(struct watch *watch, struct position at)
 {
     const struct state *state = &watch->core->state;
     json_t *delta = json_object();
+    struct buf jobs = {0};
     watch->from = at;
     json_set_int(delta, "now", clock_now_ms());
     if (!at.summary_number || state->removal_count - at.removal_count > STATE_MAX_REMOVALS) {
@@ -160,7 +175,7 @@ static void make_frame(struct watch *watch, struct position at)
                                .wants_chain = at.wants_chain,
                                .first_jobs = at.first_jobs,
                                .removal_count = state->removal_count};
-        add_first_jobs(delta, state, &at);
+        add_first_jobs(delta, &jobs, state, &at);
         add_nodes_alone(delta, state, &at);
         if (state->last_event_number > FIRST_EVENTS)
             at.event_number = state->last_event_number - FIRST_EVENTS;
@@ -171,14 +186,15 @@ static void make_frame(struct watch *watch, struct position at)
         json_object_set(delta, "summary", watch->summary);
     at.summary_number = watch->summary_number;
     add_removals(delta, state, &at);
-    add_rows(delta, state, &at);
+    add_rows(delta, &jobs, state, &at);
     if (at.event_number < state->last_event_number)
         json_set(delta, "events", state_events_after(state, &at.event_number, ROWS_A_FRAME));
     at.has_more |= at.event_number < state->last_event_number;
     if (at.has_more)
         json_set_bool(delta, "more", true);
     watch->to = at;
-    resp_write_verb(&watch->frame, "delta", delta, NULL, 0);
+    write_frame(&watch->frame, delta, &jobs);
+    buf_free(&jobs);
     json_decref(delta);
 }
 
