@@ -1,6 +1,6 @@
-/* Neighbouring rows of a long list are mostly alike, and what differs is far less to write, send and
- * parse. In a chain, a row may be an array [COUNT, KEY, VALUE, ...]: the first COUNT members of the
- * row before, with these keys set. A zeroed chain is at its start. Pure. */
+/* Neighbouring rows of a long list are mostly alike, and what differs is far less to write, send
+ * and parse. In a chain, a row may be an array [COUNT, KEY, VALUE, ...]: the first COUNT members of
+ * the row before, with these keys set. A zeroed chain is at its start. Pure. */
 #pragma once
 
 #include <jansson.h>

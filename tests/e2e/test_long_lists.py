@@ -149,3 +149,12 @@ def test_a_job_does_not_start_in_the_room_of_one_that_is_cancelled_with_it(clust
     cluster.batch("cancel", "busy", behind)
     assert [(job["state"], job["started"] is None) for job in cluster.json(
         "jobs", "busy", behind)] == [("cancelled", False), ("cancelled", True)]
+
+
+def test_many_elements_are_cancelled_in_any_order_and_each_only_once(cluster):
+    job = cluster.submit("true", "--array", "1-5000", "--hold")
+    indices = [*range(100, 4000, 3), 7, 4999, 4500, 101]
+    said = cluster.batch("cancel", *(f"{job}.{index}" for index in [*indices, 103]), status=1)
+    assert said.stderr == f"raytop: element {job}.103 has already ended: cancelled\n"
+    assert [row["index"] for row in cluster.json(
+        "elements", job, "--state", "cancelled")] == sorted(indices)

@@ -235,7 +235,8 @@ static void a_value_that_is_unpacked_over_another_keeps_nothing_of_it(void **sta
 static void chained_jobs_arrive_whole(void **state)
 {
     enum { JOBS = 1000 };
-    json_t *jobs = json_array(), *delta = json_pack("{s[[isi]i[]]}", "jobs", 9, "after nothing", 1, 2);
+    json_t *jobs = json_array(),
+           *delta = json_pack("{s[[isi]i[]]}", "jobs", 9, "after nothing", 1, 2);
     struct row_chain chain = {0};
     unsigned seed = 7;
     int shortened = 0;

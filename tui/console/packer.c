@@ -33,7 +33,7 @@ struct packer {
     uint16_t slots[SLOTS]; /* by hash: a place in `words`, from 1 */
     struct {
         uint32_t hash, count;
-    } sightings[SLOTS]; /* of texts that are no words yet */
+    } sightings[SLOTS];        /* of texts that are no words yet */
     uint16_t guesses[GUESSES]; /* for each text of a value, the word that it was in the last */
     size_t text_count;
     struct buf out;

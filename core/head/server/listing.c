@@ -28,8 +28,7 @@ static void list_jobs(struct request *request, const struct job_selection *selec
     size_t words = json_array_size(json_object_get(request->body, "jobs"));
     size_t most = MAX(ROWS_A_PAGE, MIN(words / WORDS_A_ROW, MAX_ROWS_A_PAGE)), count = 0;
     for (struct job *job = selection_start(selection, &core->state, after, last);
-         job && count < most && rows.length < BYTES_A_PAGE;
-         job = selection_next(selection, job)) {
+         job && count < most && rows.length < BYTES_A_PAGE; job = selection_next(selection, job)) {
         if (job->number <= after || !selection_takes(selection, job))
             continue;
         if (!is_brief)

@@ -58,7 +58,7 @@ bool server_has_busy_client(const struct server *server, int64_t silence_ms);
 /* Each of these ends the request. They take the reference to `result`; NULL stands for {}. */
 void request_reply(struct request *request, json_t *result);
 void request_reply_written(struct request *request, struct buf *json); /* frees it */
-void request_reply_durable(struct request *request, json_t *result); /* once changes are stored */
+void request_reply_durable(struct request *request, json_t *result);   /* once changes are stored */
 /* For people, who are not kept waiting for a store that cannot be written: `if_unstored` then ends
  * the request. Without it, the answer is sent all the same. */
 typedef void request_unstored(struct request *request, const json_t *result, struct error *error);

@@ -90,7 +90,8 @@ static void add_removals(json_t *delta, const struct state *state, struct positi
 }
 
 /* Of very many jobs, a console needs at first only those that it shows on top. */
-static void add_first_jobs(json_t *delta, struct buf *jobs, const struct state *state, struct position *at)
+static void add_first_jobs(json_t *delta, struct buf *jobs, const struct state *state,
+                           struct position *at)
 {
     if (!at->wants_jobs || !at->first_jobs || state->job_ids.count <= at->first_jobs)
         return;
@@ -122,7 +123,8 @@ static struct entity *next_changed(const struct state *state, const struct posit
                                                        : state_changed_since(state, at->version);
 }
 
-static void add_rows(json_t *delta, struct buf *jobs, const struct state *state, struct position *at)
+static void add_rows(json_t *delta, struct buf *jobs, const struct state *state,
+                     struct position *at)
 {
     struct entity *entity = next_changed(state, at);
     struct row_chain chain = {0};
@@ -158,7 +160,8 @@ static void write_frame(struct buf *frame, const json_t *delta, const struct buf
         buf_add(&body, jobs->data, jobs->length);
         buf_add_text(&body, "]}");
     }
-    resp_write_array(frame, 2, (struct resp_field[]){{"delta", strlen("delta")}, {body.data, body.length}});
+    resp_write_array(frame, 2,
+                     (struct resp_field[]){{"delta", strlen("delta")}, {body.data, body.length}});
     buf_free(&body);
 }
 
