@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/model/scheduler/graph.h"
+#include "core/model/scheduler/placement.h"
 #include "core/model/scheduler/private.h"
 #include "tests/sim/sched_check.h"
 
@@ -119,6 +120,31 @@ static void priority_goes_before_age(void **state)
     finish_one(later);
     assert_int_equal(urgent->running, 1);
     assert_int_equal(old->running, 0);
+}
+
+static void only_what_rules_the_nodes_out_is_blamed(void **state)
+{
+    json_t *fast = json_pack("{ss}", "disk", "fast");
+    struct placement lasting = {.lasts_ms = 3600000};
+    json_t *any = placement_selector(&lasting, NULL), *picky = placement_selector(&lasting, fast);
+    struct sched_node *node = add_node("CPU=1");
+    sched_node_set_labels(node, fast);
+    sched_node_set_end(node, 1000);
+    sched_node_set_open(node, false);
+    struct job *first = QUEUE("CPU=1", .selector = any);
+    struct job *second = QUEUE("CPU=1", .selector = picky);
+    pass(0);
+    assert_why(first->work, "resources", "needs 1 CPU for 1h; no node takes work");
+    assert_why(second->work, "resources", "needs 1 CPU where disk=fast for 1h; no node takes work");
+    sched_node_set_open(node, true);
+    pass(0);
+    assert_why(first->work, "resources",
+               "needs 1 CPU for 1h; no node that takes work lasts that long");
+    assert_why(second->work, "resources",
+               "needs 1 CPU where disk=fast for 1h; no node with those labels lasts that long");
+    json_decref(picky);
+    json_decref(any);
+    json_decref(fast);
 }
 
 static void a_selector_keeps_work_to_its_nodes_and_holds_up_no_other(void **state)
@@ -482,6 +508,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(priority_goes_before_age),
         TEST(a_selector_keeps_work_to_its_nodes_and_holds_up_no_other),
+        TEST(only_what_rules_the_nodes_out_is_blamed),
         TEST(dominant_shares_are_evened_out),
         TEST(a_users_jobs_split_that_users_share),
         TEST(users_take_turns_at_one_slot),

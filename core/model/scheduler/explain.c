@@ -101,15 +101,29 @@ static const char *scarcest(const struct resources *need, const struct resources
     return resources_short(need, room);
 }
 
+/* Blames the first of the work's conditions that leaves no node. */
 static const char *describe_absence(const struct sched_work *work)
 {
     if (work->extra->group)
         return "its group is not placed yet";
-    if (work->shape->node)
-        return "that node takes no work now";
-    if (work->shape->has_labels)
-        return "no node that takes work has those labels";
-    return work->shape->lasts_ms ? "no node that takes work lasts that long" : "no node takes work";
+    const struct shape *shape = work->shape;
+    bool is_any_open = false, is_any_labelled = false;
+    const struct sched_node *node;
+    DL_FOREACH (work->owner->sched->nodes, node) {
+        if (node->is_open && (!shape->node || text_equal(shape->node, node->name))) {
+            is_any_open = true;
+            is_any_labelled |= shape_selects(shape, node);
+        }
+    }
+    if (!is_any_open)
+        return shape->node ? "that node takes no work now" : "no node takes work";
+    if (!is_any_labelled)
+        return shape->node ? "that node lacks those labels"
+                           : "no node that takes work has those labels";
+    if (shape->node)
+        return "that node does not last that long";
+    return shape->has_labels ? "no node with those labels lasts that long"
+                             : "no node that takes work lasts that long";
 }
 
 static const char *place_of(const struct sched_work *work)

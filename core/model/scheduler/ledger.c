@@ -66,13 +66,18 @@ bool node_lasts(const struct sched_node *node, int64_t lasts_ms)
     return !lasts_ms || !node->ends_ms || node->sched->now_ms + lasts_ms <= node->ends_ms;
 }
 
+bool shape_selects(const struct shape *shape, const struct sched_node *node)
+{
+    return !shape->has_labels || (node->labels && selector_matches(shape->selector, node->labels));
+}
+
 bool shape_takes(const struct shape *shape, const struct sched_node *node)
 {
     if (shape->node && !text_equal(shape->node, node->name))
         return false;
     if (!node_lasts(node, shape->lasts_ms))
         return false;
-    return !shape->has_labels || (node->labels && selector_matches(shape->selector, node->labels));
+    return shape_selects(shape, node);
 }
 
 void shape_put(struct sched *sched, struct shape *shape)
