@@ -166,6 +166,11 @@ static void adopt(struct reader *reader, json_t *strays)
     json_array_extend(reader_hosts(type), strays);
 }
 
+const char *hosts_type_title(const char *type)
+{
+    return text_equal(type, HOSTS_DEFAULT_TYPE) ? "worker_ips" : type;
+}
+
 struct census {
     struct reader *reader;
     int port;

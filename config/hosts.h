@@ -6,6 +6,9 @@
 
 #define HOSTS_DEFAULT_TYPE "local.cluster.node"
 
+/* The type in the words of the user's file, which need not mention the default one. */
+const char *hosts_type_title(const char *type);
+
 /* Returns what is wrong with `text`, or NULL. Clear the host either way. */
 const char *host_parse(struct config_host *host, const char *text);
 bool host_is_odd(const struct config_host *host);

@@ -49,7 +49,7 @@ def test_work_waits_with_slurms_reason_and_down_cancels_only_ours(lab):
     theirs = lab.occupy("--cpus-per-task=4", "--time=20", "--job-name=raytop")
     lab.up(one_type(WHOLE_HOST, max_workers=5), {"max_pending": 2})
     lab.raytop.batch("submit", "--array", "1-5", "--cpus", "4", "--", "true")
-    wait_until(lambda: re.search(r"waits in Slurm as job \d+, for (Resources|Priority)",
+    wait_until(lambda: re.search(r"waits as Slurm job \d+, for (Resources|Priority)",
                                  lab.raytop.batch("why", "1").stdout),
                lambda: lab.raytop.batch("why", "1").stdout)
     waiting = ours(lab, "PENDING")

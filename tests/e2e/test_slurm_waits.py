@@ -30,13 +30,13 @@ def reason(lab, what):
 def test_work_says_what_its_node_waits_for_and_needless_launches_leave_the_queue(lab):
     lab.occupy("--exclusive", "--time=2:00:00")
     lab.raytop.batch("submit", "--cpus", "4", "--array", "1-6", "--", "true")
-    waits = r"waits in Slurm as job (\d+), for (Resources|Priority), and is expected to start in"
+    waits = r"waits as Slurm job (\d+), for (Resources|Priority), and is expected to start in"
     whole = f"2 nodes starting; at most 2 may wait for a machine at once; n1 {waits} [12]h"
     found = wait_until(lambda: re.search(whole, reason(lab, "1")), lambda: reason(lab, "1"))
     pending = [each["id"] for each in lab.allocations("PENDING")]
     assert len(pending) == 2 and found[1] in pending
     assert re.search(waits, reason(lab, "n1"))
-    assert f"in Slurm as job {found[1]}" in lab.raytop.batch("status").stdout
+    assert f"as Slurm job {found[1]}" in lab.raytop.batch("status").stdout
 
     lab.raytop.batch("cancel", "1")
     wait_until(lambda: not lab.allocations("PENDING"), "the withdrawal of both")
@@ -51,8 +51,9 @@ def test_nothing_runs_on_the_login_node_and_an_idle_allocation_is_given_back(lab
 
 def test_work_longer_than_any_allocation_is_infeasible(lab):
     before = len(lab.calls("sbatch"))
-    lab.raytop.batch("submit", "--time-limit", "1h", "--", "true")
+    said = lab.raytop.batch("submit", "--time-limit", "1h", "--", "true").stderr
     why = lab.raytop.json("why", "1")["why"]
     assert why["code"] == "infeasible"
-    assert "its time limit is 1h" in why["text"] and "one of cpu can work for 26m55s" in why["text"]
+    assert "its time limit of 1h" in why["text"] and "one of cpu can work for 26m55s" in why["text"]
+    assert "does not have: it needs a node for its time limit of 1h" in said
     assert len(lab.calls("sbatch")) == before and not lab.allocations()

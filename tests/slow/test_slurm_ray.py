@@ -102,7 +102,7 @@ def test_the_head_gets_an_allocation(lab):
 def test_demand_waits_in_slurm_and_becomes_nodes_that_share_a_host(lab):
     blocker = lab.occupy("--gres=gpu:2", "--time=1:00:00")
     job = submit(lab, "--", "python", "tasks.py")
-    wait_until(lambda: "waits in Slurm as job" in json.dumps(lab.raytop.json("actors")),
+    wait_until(lambda: "waits as Slurm job" in json.dumps(lab.raytop.json("actors")),
                lambda: lab.raytop.batch("actors").stdout + output(lab, job), timeout=200)
     lab.slurm("scancel", blocker)
     assert "nodes 2" in finish(lab, job)

@@ -9,6 +9,7 @@
 #include "config/machines.h"
 #include "core/model/planner/plan.h"
 #include "core/model/planner/request.h"
+#include "core/model/scheduler/placement.h"
 #include "lib/json.h"
 
 #include <cmocka.h>
@@ -250,6 +251,52 @@ static void what_fits_no_type_is_named_and_holds_nothing_up(void **state)
     assert_launches("1 c");
 }
 
+static void assert_ruled_out(const char *shape, struct placement placement, const char *expected)
+{
+    struct resources set = amounts(shape);
+    json_t *selector = placement_selector(&placement, NULL);
+    struct sched_demand work = {.kind = SCHED_JOB, .shape = &set, .count = 1, .selector = selector};
+    struct why why = {0};
+    assert_true(plan_rules_out(&cluster, &work, &why));
+    assert_why(&why, "infeasible", expected);
+    why_clear(&why);
+    json_decref(selector);
+}
+
+/* Others put a subject before it: "it needs", "actor Model needs". */
+static void a_time_limit_that_is_too_long_is_told_as_a_need(void **state)
+{
+    given("max_workers: 9", "gpu: {resources: {GPU: 1}}");
+    types[1].span_ms = (int64_t)30 * MINUTE_MS;
+    assert_ruled_out("GPU=1", (struct placement){.lasts_ms = (int64_t)60 * MINUTE_MS},
+                     "needs a node for its time limit of 1h, and none that could run it lasts that "
+                     "long: one of gpu can work for 30m. With no limit, it is stopped at each "
+                     "node's end and resumes");
+}
+
+static void a_gpu_that_was_never_read_is_not_said_to_be_another(void **state)
+{
+    given("max_workers: 9", "gpu: {resources: {GPU: 1}}");
+    assert_ruled_out("GPU=1", (struct placement){.gpu.type = "a100"},
+                     "needs 1 GPU of type a100; no GPU is known to match, since nvidia-smi has not "
+                     "reported the model of any. Make nvidia-smi work there, or ask for any GPU");
+}
+
+static void the_default_type_of_a_lab_is_told_in_the_files_words(void **state)
+{
+    given("max_workers: 9", "w: {}");
+    parse("provider: {type: local, head_ip: h0, worker_ips: [h1]}");
+    types[0] = (struct plan_type){
+        .config = config->types, .resources = amounts("CPU=2"), .is_known = true};
+    cluster.config = config;
+    cluster.type_count = 1;
+    add_node(0, PLAN_UP, 0);
+    want(1, "CPU=3");
+    assert_launches("");
+    assert_why(&plan.answers[0].why, "infeasible", "needs 3 CPU; the largest host has 2");
+    assert_why(&plan.decisions[1].why, "min_workers", "min_workers 1 of worker_ips; idle 0s");
+}
+
 static void listed_hosts_that_are_all_there_are_no_max_workers(void **state)
 {
     given("provider: {type: local, head_ip: h}",
@@ -391,6 +438,7 @@ static void one_bad_host_does_not_pause_the_others(void **state)
     cluster.now_ms = plan.wake_ms;
     assert_launches("2 w");
     assert_int_equal(plan.decisions[1].action, PLAN_REMOVE);
+    assert_why(&plan.decisions[1].why, "failed", "it failed, and its host is tried again");
 }
 
 static void label_selectors_choose_the_type(void **state)
@@ -521,6 +569,9 @@ int main(void)
         PLAN_TEST(each_strategy_gets_the_nodes_it_needs),
         PLAN_TEST(a_group_that_cannot_be_whole_gets_nothing),
         PLAN_TEST(what_fits_no_type_is_named_and_holds_nothing_up),
+        PLAN_TEST(a_time_limit_that_is_too_long_is_told_as_a_need),
+        PLAN_TEST(a_gpu_that_was_never_read_is_not_said_to_be_another),
+        PLAN_TEST(the_default_type_of_a_lab_is_told_in_the_files_words),
         PLAN_TEST(each_limit_is_named),
         PLAN_TEST(listed_hosts_that_are_all_there_are_no_max_workers),
         PLAN_TEST(jobs_beyond_max_running_jobs_launch_nothing),

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "config/hosts.h"
 #include "core/head/autoscaler/private.h"
 #include "core/head/fleet/fleet.h"
 #include "core/head/queue/queue.h"
@@ -142,11 +143,12 @@ static void launch(struct autoscaler *autoscaler)
         const struct config_node_type *type = autoscaler->cluster.types[launch->type].config;
         int64_t room = fleet_type_room(core->fleet, type),
                 count = MIN(MIN(launch->count, spare), room);
+        const char *title = hosts_type_title(type->name);
         struct buf reason = {0};
         why_render(&reason, launch->why.text, autoscaler->cluster.now_ms);
         if (count > 0)
-            core_event(core, EVENT_INFO, "launch", NULL, NULL, "launching %" PRId64 " %s %s", count,
-                       type->name, reason.data);
+            core_event(core, EVENT_INFO, "launch", NULL, NULL, "launching %" PRId64 " %s%s %s",
+                       count, text_equal(title, type->name) ? "" : "of ", title, reason.data);
         for (int64_t made = 0; made < count; made++) {
             struct node *node = fleet_launch_host(core->fleet, type, host_for(autoscaler, launch));
             json_set_text(node->notes, "launched", reason.data);

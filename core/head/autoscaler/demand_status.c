@@ -3,6 +3,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "config/hosts.h"
 #include "core/head/autoscaler/private.h"
 #include "core/head/fleet/drained.h"
 #include "core/head/queue/queue.h"
@@ -132,7 +133,7 @@ static void explain_spare_hosts(struct why *note, const struct core *core,
         if (!is_in_use(core, &config->hosts[i]) && !is_drained(core, &config->hosts[i]))
             buf_printf(&hosts, "%s%s", named++ ? ", " : " (", config->hosts[i].label);
     why_set(note, "held_back", "%d listed host%s of %s%s%s %s held back %s", type->room,
-            text_plural(type->room), config->name, buf_text(&hosts),
+            text_plural(type->room), hosts_type_title(config->name), buf_text(&hosts),
             !named               ? ""
             : named < type->room ? ", ...)"
                                  : ")",
@@ -151,8 +152,9 @@ static json_t *notes_to_json(const struct autoscaler *autoscaler, int64_t now_ms
         const struct why *shortfall = &autoscaler->plan.shortfalls[i];
         struct why note = {0};
         if (shortfall->text)
-            why_set(&note, shortfall->code, "%s is below min_workers %d: %s", type->config->name,
-                    type->config->min_workers, shortfall->text);
+            why_set(&note, shortfall->code, "%s is below min_workers %d: %s",
+                    hosts_type_title(type->config->name), type->config->min_workers,
+                    shortfall->text);
         else if (type->config->host_count && type->room > 0)
             explain_spare_hosts(&note, autoscaler->core, type);
         if (shortfall->text)

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
+#include "config/hosts.h"
 #include "core/head/autoscaler/private.h"
 #include "core/head/fleet/fleet.h"
 #include "lib/clock.h"
@@ -63,7 +64,7 @@ static void warn(struct autoscaler *autoscaler, const struct type_state *state)
         core_warn(autoscaler->core, key, "launch_failing",
                   "the setup of %s failed %d times in a row, and is not tried again until the next "
                   "`raytop up`: %s",
-                  state->name, state->failures.setups, state->failures.message);
+                  hosts_type_title(state->name), state->failures.setups, state->failures.message);
     else
         core_clear_warning(autoscaler->core, key);
     free(key);

@@ -163,7 +163,7 @@ static void show_wait(struct fleet_member *member, const struct launch_wait *wai
     struct core *core = member->fleet->core;
     struct node *node = member->node;
     struct buf where = {0}, reason = {0}, step = {0};
-    buf_printf(&where, "in %s as %s", wait->place, wait->ticket);
+    buf_printf(&where, "as %s %s", wait->place, wait->ticket);
     if (wait->reason) {
         buf_add_text(&where, ", for ");
         text_clean(&where, wait->reason);

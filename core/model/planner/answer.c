@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "config/hosts.h"
 #include "core/model/planner/private.h"
 #include "core/model/scheduler/placement.h"
 #include "lib/json.h"
@@ -75,6 +76,14 @@ static int64_t largest(const struct plan_cluster *cluster, const char *name, con
     return most;
 }
 
+/* What the user's file has to offer. A lab's may have no types of its own. */
+static const char *kind_of_place(const struct plan_cluster *cluster)
+{
+    if (cluster->type_count == 1 && text_equal(cluster->types->config->name, HOSTS_DEFAULT_TYPE))
+        return "host";
+    return cluster->type_count ? "node type" : "node";
+}
+
 static bool describe_too_much(struct buf *out, const struct plan_cluster *cluster,
                               const struct resource *wanted)
 {
@@ -85,10 +94,12 @@ static bool describe_too_much(struct buf *out, const struct plan_cluster *cluste
     room_describe_amount(out, wanted->name, wanted->amount);
     buf_printf(out, " %s; ", wanted->name);
     if (!most) {
-        buf_printf(out, "no node%s has %s", cluster->type_count ? " type" : "", wanted->name);
+        buf_printf(out, "no %s has %s", kind_of_place(cluster), wanted->name);
         return true;
     }
-    if (type)
+    if (text_equal(type, HOSTS_DEFAULT_TYPE))
+        buf_add_text(out, "the largest host has ");
+    else if (type)
         buf_printf(out, "the largest type, %s, has ", type);
     else
         buf_add_text(out, "the largest node has ");
@@ -108,8 +119,9 @@ static bool explain_too_long(struct why *why, const struct plan_cluster *cluster
             longest = type;
     if (longest)
         why_set(why, "infeasible",
-                "its time limit is %s, and no node that could run it lasts that long: %s%s "
-                "can work for %s. With no limit, it is stopped at each node's end and resumes",
+                "needs a node for its time limit of %s, and none that could run it lasts that "
+                "long: %s%s can work for %s. With no limit, it is stopped at each node's end and "
+                "resumes",
                 text_duration(part->lasts_ms).text,
                 longest->is_cut_by_head ? "all work ends with the head, which" : "one of ",
                 longest->is_cut_by_head ? "" : longest->config->name,
@@ -117,6 +129,7 @@ static bool explain_too_long(struct why *why, const struct plan_cluster *cluster
     return longest;
 }
 
+/* Each text starts with "needs", so that a subject may be put before it. */
 static void explain_infeasible(struct why *why, const struct plan_cluster *cluster,
                                const struct demand *demand, size_t part)
 {
@@ -137,8 +150,7 @@ static void explain_infeasible(struct why *why, const struct plan_cluster *clust
         } else {
             placement_describe(&text, need, selector);
         }
-        buf_printf(&text, " on one node; no node%s has all of that",
-                   cluster->type_count ? " type" : "");
+        buf_printf(&text, " on one node; no %s has all of that", kind_of_place(cluster));
     }
     why_set(why, "infeasible", "needs %s", text.data);
     buf_free(&text);
@@ -188,7 +200,8 @@ static void explain_past_maximums(struct why *why, const struct plan_cluster *cl
          type++)
         if (is_for_workers(cluster, type) && type->config->max_workers < in_all &&
             type_may_fit(type, progress->demand, progress->stuck_part))
-            buf_printf(&lower, ", %d of %s", type->config->max_workers, type->config->name);
+            buf_printf(&lower, ", %d of %s", type->config->max_workers,
+                       hosts_type_title(type->config->name));
     why_set(why, "max_workers",
             "needs room for %" PRId64 " %s, which is more than max_workers allows (%d in all%s)",
             demand_copies(progress->demand), noun, in_all, buf_text(&lower));
@@ -293,7 +306,8 @@ void answer_give(const struct planner *planner, const struct demand_progress *pr
         add_clause(&text, pace->text);
     if (is_learning)
         buf_printf(&text, "%sthe first node of %s is starting, which will show what that type has",
-                   text.length ? "; " : "", cluster->types[progress->learning].config->name);
+                   text.length ? "; " : "",
+                   hosts_type_title(cluster->types[progress->learning].config->name));
     const struct plan_node *queued = find_queued(cluster, progress);
     if (queued)
         buf_printf(&text, "; %s %s", queued->name, queued->wait);

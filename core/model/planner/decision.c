@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "config/hosts.h"
 #include "core/model/planner/private.h"
 #include "lib/text.h"
 
@@ -59,7 +60,7 @@ static void trim(struct planner *planner, int64_t *counts, bool by_type)
                 continue;
             int64_t *count = &counts[cluster->nodes[i].type];
             if (by_type && *count > type->max_workers)
-                mark_excess(planner, i, type->name, type->max_workers);
+                mark_excess(planner, i, hosts_type_title(type->name), type->max_workers);
             else if (!by_type && *all > cluster->config->max_workers && *count > type->min_workers)
                 mark_excess(planner, i, "the cluster", cluster->config->max_workers);
             else
@@ -180,7 +181,7 @@ static void judge_starting(struct planner *planner, size_t index)
     if (role->work != PLAN_NONE)
         demand_describe(&text, &demands[decision->demand = role->work]);
     else if (role->is_minimum)
-        buf_printf(&text, "min_workers %d of %s", type->min_workers, type->name);
+        buf_printf(&text, "min_workers %d of %s", type->min_workers, hosts_type_title(type->name));
     else if (role->request != PLAN_NONE)
         buf_add_text(&text, demands[decision->demand = role->request].request);
     for (size_t i = 0; !text.length && i < planner->queue_count; i++) {
@@ -256,7 +257,7 @@ static void judge_unused(struct planner *planner, size_t index)
         decision->action = PLAN_RETIRE;
     } else if (role->is_minimum) {
         why_set(&decision->why, "min_workers", "min_workers %d of %s; idle " WHY_SINCE,
-                type->min_workers, type->name, since_ms);
+                type->min_workers, hosts_type_title(type->name), since_ms);
     } else if (role->work != PLAN_NONE) {
         struct buf work = {0};
         demand_describe(&work, &demands[decision->demand = role->work]);
@@ -286,7 +287,9 @@ static void judge_failed(struct planner *planner, size_t index, int64_t *reclaim
     int64_t leaves_ms = node->unused_since_ms + MAX(FAILED_KEPT_MS, idle_timeout_ms(cluster, node));
     if (is_listed && launch_failures_forbid(&type->failures, cluster->now_ms))
         return;
-    if (is_listed ? reclaimed[node->type]-- > 0 : planner->plan->launch_count > 0)
+    if (is_listed && reclaimed[node->type]-- > 0)
+        why_set(&decision->why, "failed", "it failed, and its host is tried again");
+    else if (!is_listed && planner->plan->launch_count > 0)
         why_set(&decision->why, "failed", "it failed, and another is launched");
     else if (node->was_refused && !is_listed)
         why_set(&decision->why, "failed", "it never had a machine");

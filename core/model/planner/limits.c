@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "config/hosts.h"
 #include "core/model/planner/private.h"
 
 /* So that ten nodes at 0.1 are within a limit of 1. */
@@ -57,11 +58,12 @@ int64_t limits_allow(const struct packing *packing, int type, enum obstacle *obs
 static void describe_failing(struct buf *out, const struct plan_type *type)
 {
     const struct launch_failures *failures = &type->failures;
+    const char *name = hosts_type_title(type->config->name);
     if (launch_failures_are_final(failures))
         buf_printf(out, "%s is not launched until the next `raytop up`, after %d failed setups",
-                   type->config->name, failures->setups);
+                   name, failures->setups);
     else
-        buf_printf(out, "%s failed to launch, and is tried again in " WHY_UNTIL, type->config->name,
+        buf_printf(out, "%s failed to launch, and is tried again in " WHY_UNTIL, name,
                    failures->retry_ms);
     buf_printf(out, ": %.*s", (int)strcspn(failures->message, "\n"), failures->message);
 }
@@ -70,7 +72,7 @@ static void describe(struct buf *out, const struct packing *packing, const struc
                      enum obstacle obstacle)
 {
     const struct config *config = packing->cluster->config;
-    const char *name = type->config->name;
+    const char *name = hosts_type_title(type->config->name);
     if (obstacle == OBSTACLE_FAILING)
         describe_failing(out, type);
     else if (obstacle == OBSTACLE_TYPE_MAX)
@@ -81,7 +83,7 @@ static void describe(struct buf *out, const struct packing *packing, const struc
         buf_printf(out, "another %s, at %.2f an hour, would pass max_cost_per_hour %g", name,
                    type->config->price_per_hour, config->max_cost_per_hour);
     else if (type->hold)
-        buf_printf(out, "no %s is launched, since %s", name, type->hold);
+        buf_printf(out, "no node of %s is launched, since %s", name, type->hold);
     else if (type_is_listed(type))
         buf_printf(out, "no listed host of %s is free", name);
     else

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "config/hosts.h"
 #include "core/model/planner/private.h"
 
 enum { LEAST_AT_ONCE = 5 }; /* as in Ray */
@@ -111,7 +112,7 @@ static void add_launch(struct planner *planner, const struct bin *bin, int64_t c
     const struct demand *demands = planner->cluster->demands.items;
     struct buf text = {0};
     if (launch->demand == PLAN_NONE)
-        buf_printf(&text, "min_workers %d of %s", type->min_workers, type->name);
+        buf_printf(&text, "min_workers %d of %s", type->min_workers, hosts_type_title(type->name));
     else if (demands[launch->demand].request)
         buf_add_text(&text, demands[launch->demand].request);
     else
@@ -168,7 +169,8 @@ static int64_t allow_at_pace(struct planner *planner, struct pace *pace, const s
         count + under_way > 1) {
         count = under_way ? 0 : 1;
         why_set(&pace->why, "starting",
-                "the setup of %s has failed, so it is tried on one node first", type->config->name);
+                "the setup of %s has failed, so it is tried on one node first",
+                hosts_type_title(type->config->name));
     }
     if (count > MAX(0, pace->queue_room)) {
         count = MAX(0, pace->queue_room);

@@ -35,7 +35,7 @@ struct plan_node {
     bool was_refused;   /* it failed without getting a machine */
     bool takes_no_work; /* ever */
     bool is_queued;     /* it has no machine yet, and its launch can be withdrawn */
-    const char *wait; /* then what it waits for, if that is known: "waits in Slurm for Priority" */
+    const char *wait;   /* then what it waits for, if that is known: "waits as Slurm job 4711" */
     int64_t
         ends_ms; /* when its work must be over; 0: never. Until it is up, its type's span counts. */
     /* Both NULL until it has been up: it is then taken to be like its type. */

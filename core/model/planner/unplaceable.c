@@ -72,6 +72,26 @@ static void describe_pin(struct buf *out, const struct plan_cluster *cluster,
     }
 }
 
+/* A GPU that only the file or Slurm has told of may well be what the work asks for. */
+static bool describe_unread(struct buf *out, const struct survey *survey)
+{
+    size_t unread = 0;
+    bool lacks_name = false;
+    for (size_t i = 0; i < survey->models.count; i++) {
+        const struct gpu_model *model = &survey->models.items[i];
+        bool is_unnamed = survey->wish->type && !model->name;
+        lacks_name |= is_unnamed;
+        unread += is_unnamed || (survey->wish->memory && !model->memory);
+    }
+    if (!unread || !gpu_models_may_suit(&survey->models, survey->wish))
+        return false;
+    buf_printf(out,
+               "no GPU is known to match, since nvidia-smi has not reported the %s of %s. Make "
+               "nvidia-smi work there, or ask for any GPU",
+               lacks_name ? "model" : "memory", unread < survey->models.count ? "some" : "any");
+    return true;
+}
+
 static bool describe_wish(struct buf *out, const struct plan_cluster *cluster,
                           const struct need *need)
 {
@@ -92,7 +112,7 @@ static bool describe_wish(struct buf *out, const struct plan_cluster *cluster,
         return false;
     if (survey.most_suited) {
         buf_printf(out, "no %s has more than %d such", place, survey.most_suited);
-    } else {
+    } else if (!describe_unread(out, &survey)) {
         buf_add_text(out, "there is no such GPU, only ");
         describe_models(out, &survey.models);
     }

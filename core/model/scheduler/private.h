@@ -305,8 +305,8 @@ struct sched {
 struct shape *shape_get(struct sched *sched, const struct resources *amounts);
 struct shape *shape_select(struct sched *sched, const struct resources *amounts, json_t *selector);
 bool shape_selects(const struct shape *shape, const struct sched_node *node); /* by labels */
-bool shape_takes(const struct shape *shape, const struct sched_node *node); /* room aside */
-bool node_lasts(const struct sched_node *node, int64_t lasts_ms);           /* true for 0 */
+bool shape_takes(const struct shape *shape, const struct sched_node *node);   /* room aside */
+bool node_lasts(const struct sched_node *node, int64_t lasts_ms);             /* true for 0 */
 void shape_put(struct sched *sched, struct shape *shape);
 void ledger_gained(struct sched_node *node);
 struct sched_node *ledger_machine(struct sched_node *node);
