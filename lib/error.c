@@ -24,6 +24,7 @@ static const struct {
     [ERROR_LOGIN_REFUSED] = {"login_refused", ERROR_UNREACHABLE},
     [ERROR_NO_COMMON_ALGORITHM] = {"no_common_algorithm", ERROR_UNREACHABLE},
     [ERROR_ASLEEP] = {"asleep", ERROR_UNREACHABLE},
+    [ERROR_TAKEN_DOWN] = {"taken_down", ERROR_UNREACHABLE},
 };
 
 /* Formats into a copy, because an argument may be the error's own text. */

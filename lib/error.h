@@ -1,4 +1,4 @@
-/* A failure as the user will read it: the thing, the cause and the mend. The caller owns the
+/* A failure as the user will read it: the thing, the cause and the fix. The caller owns the
  * struct; a function that takes one returns -1 or NULL after filling it. */
 #pragma once
 
@@ -27,6 +27,7 @@ enum error_code {
     ERROR_NO_COMMON_ALGORITHM,
     ERROR_ASLEEP, /* the cluster's head is stopped, or is stopping; the request was not carried out
                    */
+    ERROR_TAKEN_DOWN, /* the head itself says that the cluster is down */
     ERROR_CODE_COUNT
 };
 

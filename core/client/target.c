@@ -209,6 +209,11 @@ void target_ask_clouds(const char *const *names, size_t count, bool *has_failed)
 
 static int say_down(const struct target *target, struct error *error)
 {
+    struct cluster_record record;
+    bool is_joined = cluster_record_read(&record, target->name, error) > 0 && record.is_joined;
+    cluster_record_clear(&record);
+    if (is_joined)
+        return cluster_record_say_left(target->name, error);
     return error_unreachable(error, "cluster '%s' is not running; `raytop up %s` launches it",
                              target->name, target->file ? target->file : target->name);
 }

@@ -42,8 +42,8 @@ static void say_arranged(struct progress *progress, const json_t *answer)
 static void say_not_arranged(struct progress *progress, const json_t *answer, const char *problem)
 {
     progress_say(progress,
-                 "After a reboot the head's core waits for the next raytop command: %s. To have it "
-                 "start by itself, %s, and run `raytop up` again",
+                 "If the head reboots, its queue waits for the next raytop command: %s. To have it "
+                 "go on by itself, %s, and run `raytop up` again",
                  problem,
                  json_get_bool(answer, "has_systemd")
                      ? "run `sudo loginctl enable-linger $USER` there"

@@ -24,6 +24,7 @@
 enum { SILENCE_MS = 12 * MUX_PING_MS };
 enum { DIAL_TICK_MS = 500, STOP_GRACE_MS = 1000 };
 
+#define TAKEN_DOWN "the cluster has been taken down"
 #define LOCK_FILE "tunnel.lock"
 
 struct far_end {
@@ -73,6 +74,8 @@ static int wake_core(struct far_end *end, struct error *error)
 {
     struct client *client = target_connect(&(struct target){.name = end->cluster}, error);
     client_close(client);
+    if (!client && target_is_down(&(struct target){.name = end->cluster}))
+        return error_coded(error, ERROR_TAKEN_DOWN, TAKEN_DOWN);
     return client ? 0 : -1;
 }
 
@@ -123,7 +126,7 @@ static bool has_cluster_ended(struct far_end *end)
 {
     if (mux_connection_count(end->mux) || !target_is_down(&(struct target){.name = end->cluster}))
         return false;
-    error_format(&end->error, ERROR_UNREACHABLE, "the cluster has been taken down");
+    error_format_code(&end->error, ERROR_TAKEN_DOWN, TAKEN_DOWN);
     return true;
 }
 
@@ -183,5 +186,5 @@ int tunnel_main(int argc, char **argv)
     }
     if (end.error.kind)
         fprintf(stderr, "%s\n", end.error.text);
-    return (int)end.error.kind;
+    return error_is(&end.error, ERROR_TAKEN_DOWN) ? error_status(&end.error) : (int)end.error.kind;
 }

@@ -229,3 +229,13 @@ void cluster_head_clear(struct cluster_head *head)
     fields_free(head_fields, head);
     *head = (struct cluster_head){0};
 }
+
+int cluster_record_say_left(const char *name, struct error *error)
+{
+    return error_unreachable(
+        error,
+        "cluster '%s' has been taken down. Whoever did that has its history and "
+        "results, unless they were purged. After the next `up`, ask to be let in "
+        "again. `raytop disconnect %s` forgets it",
+        name, name);
+}

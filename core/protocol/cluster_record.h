@@ -55,6 +55,8 @@ struct cluster_record {
  * if that is of a later format. It zeroes `record` first. Writing leaves an equal file alone. */
 int cluster_record_read(struct cluster_record *record, const char *name, struct error *error);
 int cluster_record_write(const struct cluster_record *record, struct error *error);
+/* What a teammate is told of a joined cluster that is down. Returns -1. */
+int cluster_record_say_left(const char *name, struct error *error);
 int cluster_record_remove(const char *name, struct error *error);
 bool cluster_record_exists(const char *name);
 void cluster_record_list(struct strv *names); /* sorted */

@@ -154,11 +154,13 @@ static void on_command_exit(void *data, int status, const struct error *error)
 {
     struct tunnel *tunnel = data;
     tunnel->command = NULL;
-    if (error) {
-        fail(tunnel, error);
+    struct error said;
+    error_from_status(&said, status, "the cluster has been taken down");
+    if (error || error_is(&said, ERROR_TAKEN_DOWN)) {
+        fail(tunnel, error ? error : &said);
         return;
     }
-    char *text = xasprintf("the tunnel's far end left with status %d", status);
+    char *text = xasprintf("raytop's process there exited with status %d", status);
     fail_with_last_words(tunnel, text);
     free(text);
 }

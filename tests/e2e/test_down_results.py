@@ -94,6 +94,7 @@ def test_purge_names_the_results_that_nobody_has_fetched_and_asks(hosts):
     raytop.batch("cancel", seen)
     raytop.batch("wait", seen, status=None)
     fetched(raytop, seen)
+    start_saver(raytop, 1000, "--name", "late", at_once=True)
     raytop.batch("down", "--force")
 
     terminal = raytop.terminal("down", "--purge")
@@ -103,8 +104,13 @@ def test_purge_names_the_results_that_nobody_has_fetched_and_asks(hosts):
     assert "2 unseen" in terminal.screen() and "1 seen" not in terminal.screen()
     terminal.keys("n", "Enter")
     terminal.await_text("nothing was changed")
-    assert len(raytop.json("jobs")) == 2
-    assert "2 unseen" in raytop.batch("down", "--purge").stderr
+    assert len(raytop.json("jobs")) == 3
+    fetched(raytop, "3")  # from the history, by a core that is gone before the purge
+    for process in raytop.processes("raytopd core"):
+        process.kill()
+    wait_until(lambda: not raytop.processes("raytopd core"))
+    said = raytop.batch("down", "--purge").stderr
+    assert "2 unseen" in said and "3 late" not in said
     assert not (raytop.state / "clusters/purged").exists()
 
 

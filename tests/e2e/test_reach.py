@@ -302,7 +302,13 @@ def test_a_teammate_joins_shares_the_queue_and_is_shut_out(lab, raytop):
 
 
 def test_down_takes_the_link_the_tunnels_and_teammates_keys(lab, raytop):
+    mate = lab.add_raytop()
+    mate.batch("connect", "ml@host1:2222", "-i", lab.key)
     raytop.batch("down", "cluster.yaml", "-y", timeout=120)
+    wait_until(lambda: mate.json("clusters")[0]["state"] == "down")
+    assert "has been taken down" in mate.batch("jobs", mate.json("clusters")[0]["name"],
+                                               status=3).stderr
+    wait_until(lambda: not mate.processes("raytopd"))
     assert not raytop.processes("raytopd link")
     for host in lab.hosts:
         wait_until(lambda: not host.processes("raytop"), lambda: f"the end of {host.processes()}")

@@ -44,7 +44,8 @@ static void tell_owner(const json_t *answer)
         print_note("another line of ~/.ssh/authorized_keys on the head admits that key too; while "
                    "it does, its jobs go by their submitter's login name");
     else if (owner)
-        print_note("its jobs will be put down to %s; --user NAME chooses another name", owner);
+        print_note("its jobs will be recorded under the name %s; --user NAME chooses another name",
+                   owner);
     else
         print_note("the key's comment names nobody, so its jobs go by their submitter's login "
                    "name; --user NAME gives it an owner");
@@ -141,7 +142,7 @@ static int run_disconnect(struct invocation *invocation, struct error *error)
     struct cluster_record record;
     if (cluster_record_read(&record, target->name, error) < 0)
         return -1;
-    bool is_joined = record.is_joined;
+    bool is_joined = record.is_joined, is_up = record.is_up;
     cluster_record_clear(&record);
     if (!is_joined)
         return error_usage(error,
@@ -151,7 +152,7 @@ static int run_disconnect(struct invocation *invocation, struct error *error)
     if (daemon_stop_in(target->name, PATHS_LINK_LOCK, STOP_GRACE_MS, error) < 0 ||
         cluster_record_remove(target->name, error) < 0)
         return -1;
-    print_note("left %s; it and its jobs go on", target->name);
+    print_note("left %s%s", target->name, is_up ? "; it and its jobs go on" : "");
     return 0;
 }
 

@@ -63,9 +63,11 @@ static int list(struct invocation *invocation, const json_t *answer)
                    text_bytes(submitted).text);
     if (totals.jobs && !invocation->json)
         print_note(
-            "results and logs take %s, and the head has room for %s more; `raytop clean JOB...` or "
-            "`raytop clean --older-than 30d` deletes",
-            text_bytes(totals.bytes).text, text_bytes(json_get_int(answer, "room", 0)).text);
+            "results and logs take %s, and %s has room for %s more; `raytop clean JOB...` or "
+            "`raytop clean --older-than 30d` deletes them",
+            text_bytes(totals.bytes).text,
+            target_is_down(&invocation->target) ? "this machine" : "the head",
+            text_bytes(json_get_int(answer, "room", 0)).text);
     return 0;
 }
 

@@ -121,7 +121,8 @@ const struct command command_completion = {
     .summary = "Print a shell's completion script",
     .details = "`make install` installs all three. Where bash or fish does not find its own:\n"
                "  source <(raytop completion bash)\n"
-               "  raytop completion fish | source",
+               "  raytop completion fish | source\n"
+               "For zsh, add PREFIX/share/zsh/site-functions to fpath before compinit.",
     .options = options,
     .min_args = 1,
     .max_args = COMMAND_ANY_COUNT,

@@ -23,11 +23,12 @@ static int run(struct invocation *invocation, struct error *error)
         return -1;
     if (target->socket)
         return error_usage(error, "a job cannot tear down the cluster that it runs on");
-    const char *question = option_given(invocation, "purge")
-                               ? "Tear down, and delete the history and any cloud machines of,"
-                           : target_is_down(target) ? NULL
-                           : workers_only           ? "Remove the workers of"
-                                                    : "Tear down";
+    const char *question =
+        option_given(invocation, "purge")
+            ? "Tear down and delete the history, the results and any cloud machines of"
+        : target_is_down(target) ? NULL
+        : workers_only           ? "Remove the workers of"
+                                 : "Tear down";
     return launch_hand_over(invocation, question, error);
 }
 

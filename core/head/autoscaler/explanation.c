@@ -106,6 +106,8 @@ static void add_directories(struct explanation *explanation, const struct job *j
             explanation_add(explanation, "%s in %s on %s", verb, json_string_value(path),
                             job_node_name(job, node));
     }
+    if (job_has_ended(job)) /* that copy is deleted once its results are on the head */
+        first = NULL;
     if (job->spec.options->snapshot)
         explanation_add(explanation, "%s in a copy of the files that were sent with it%s%s", verb,
                         first ? ": " : "", first ? first : "");

@@ -167,6 +167,7 @@ void publication_disown(struct publication *publication); /* accepts NULL */
 /* room.c */
 extern const struct verb room_verbs[];
 void room_open(struct results *results);
+void room_note_fetched(struct results *results, struct job *job);
 void room_set_stored(struct results *results, struct job *job, int64_t bytes);
 
 /* migrate.c: what format 1 stored. */

@@ -17,8 +17,9 @@
 #include "lib/text.h"
 
 /* The history of a cluster that is down cannot be written, so a file beside the results says that
- * they have been deleted. The next live core takes that into the store. */
+ * they have been deleted or fetched. The next live core takes that into the store. */
 #define DELETED_MARK ".deleted"
+#define FETCHED_MARK ".fetched"
 
 enum { WATCH_MS = 5000, WARNED_PERCENT = 75 };
 
@@ -98,9 +99,9 @@ static void remove_soon(struct core *core, struct strv *paths)
     pool_run(core->loop, &steps, deletion);
 }
 
-static void leave_mark(const char *folder)
+static void leave_mark(const char *folder, const char *mark)
 {
-    char *path = xasprintf("%s" DELETED_MARK, folder), *parent = path_parent(folder);
+    char *path = xasprintf("%s%s", folder, mark), *parent = path_parent(folder);
     folder_make(parent, &(struct error){0});
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     file_close(fd);
@@ -129,12 +130,26 @@ static void doom(struct results *results, struct job *job, struct strv *paths)
     char *folder = results_folder(core, job);
     strv_add(paths, folder);
     if (core->is_archive)
-        leave_mark(folder);
+        leave_mark(folder, DELETED_MARK);
     free(folder);
     room_set_stored(results, job, 0);
     json_set(job_notes(job), NOTE_RESULTS, json_pack("{sb}", "deleted", true));
     state_save(&core->state, &job->entity);
     results_changed(results, job);
+}
+
+void room_note_fetched(struct results *results, struct job *job)
+{
+    if (!job_has_ended(job) || !results_noted(job))
+        return;
+    json_set_bool(results_notes(job), "fetched", true);
+    state_save(&results->core->state, &job->entity);
+    results_changed(results, job);
+    if (results->core->is_archive) {
+        char *folder = results_folder(results->core, job);
+        leave_mark(folder, FETCHED_MARK);
+        free(folder);
+    }
 }
 
 static bool is_in_use(const struct job *job)
@@ -183,11 +198,14 @@ static void take_stock(struct results *results)
     folder_list(folder, &names, &(struct error){0});
     find_missing(core, &names);
     for (size_t i = 0; i < names.count; i++) {
-        if (!text_ends_with(names.items[i], DELETED_MARK))
+        const char *mark = strrchr(names.items[i], '.');
+        if (!text_equal(mark, DELETED_MARK) && !text_equal(mark, FETCHED_MARK))
             continue;
-        char *id = xstrndup(names.items[i], strlen(names.items[i]) - strlen(DELETED_MARK));
+        char *id = xstrndup(names.items[i], (size_t)(mark - names.items[i]));
         struct job *job = state_job(&core->state, id);
-        if (job && job_has_ended(job))
+        if (job && text_equal(mark, FETCHED_MARK))
+            room_note_fetched(results, job);
+        else if (job && job_has_ended(job))
             doom(results, job, &paths);
         strv_addf(&paths, "%s%s", folder, names.items[i]);
         free(id);

@@ -127,11 +127,7 @@ static void serve_fetched(void *data, struct request *request)
     struct job *job = request_job(request);
     if (!job)
         return;
-    if (job_has_ended(job) && results_noted(job)) {
-        json_set_bool(results_notes(job), "fetched", true);
-        state_save(&request->core->state, &job->entity);
-        results_changed(data, job);
-    }
+    room_note_fetched(data, job);
     request_reply(request, NULL);
 }
 

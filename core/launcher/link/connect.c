@@ -133,7 +133,7 @@ int connect_main(int argc, char **argv)
     int result = argc == 5 ? find_and_join(&record, argv, &error)
                            : error_usage(&error, "use `raytop connect`");
     if (result == 0 && record.user && text_is_clean(record.user))
-        fprintf(stderr, "raytop: your jobs there are put down to %s\n", record.user);
+        fprintf(stderr, "raytop: your jobs there are recorded under the name %s\n", record.user);
     if (result == 0)
         puts(record.name);
     else

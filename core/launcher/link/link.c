@@ -259,6 +259,16 @@ static void on_login_closed(void *data, const struct error *error)
     retry_or_leave(link, &cause, !may_pass);
 }
 
+/* A teammate hears of `down` only in this way. Their key has gone with it, so the login that is
+ * still open must not lead them into the next launch. */
+static void leave_joined(struct link *link)
+{
+    link->record.is_up = false;
+    cluster_record_write(&link->record, &(struct error){0});
+    cluster_record_say_left(link->cluster, &link->cause);
+    leave(link, "the cluster has been taken down");
+}
+
 static void on_tunnel_closed(void *data, const struct error *error)
 {
     struct link *link = data;
@@ -267,6 +277,10 @@ static void on_tunnel_closed(void *data, const struct error *error)
     link->is_up = false;
     link->last_login = link->login;
     link->login = NULL;
+    if (link->record.is_joined && link->listener && error_is(error, ERROR_TAKEN_DOWN)) {
+        leave_joined(link);
+        return;
+    }
     struct error cause = *error;
     if (transport_is_ready(link->last_login->transport)) /* else the transport has named it */
         error_format_prefix(&cause, "lost the connection to the head, %s",
