@@ -296,3 +296,17 @@ def test_why_explains_an_element_of_an_array():
         raytop.ended(job)
         assert details(raytop, f"{job}.6")[0] == "element 6 never started"
         assert "nothing here is called '9.5'" in raytop.batch("why", "9.5", status=1).stderr
+
+
+def test_attach_says_a_new_kind_of_reason_once(raytop):
+    up(raytop, elastic({"gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": NEVER_READY}}))
+    job = raytop.submit("true", "--gpus", "1")
+    said = raytop.cwd / "said"
+    with said.open("w") as file:
+        attached = raytop.start("--batch", "attach", job, stderr=file)
+    wait_until(lambda: "1 node starting" in said.read_text(), said.read_text)
+    raytop.batch("hold", job)
+    wait_until(lambda: "is pending: held" in said.read_text(), said.read_text, timeout=15)
+    raytop.batch("cancel", job)
+    attached.wait(30)
+    assert said.read_text().count("is pending") == 2

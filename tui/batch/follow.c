@@ -14,6 +14,8 @@
 
 /* Most jobs start at once; only one that is still waiting after this long is worth a word. */
 enum { PENDING_NOTE_MS = 500, PENDING_POLL_MS = 1000, TROUBLE_POLL_MS = 2000 };
+/* A reason may come and go, as when each launch fails. One kind is said at most this often. */
+enum { PENDING_REPEAT_MS = 60000 };
 
 json_t *follow_job_body(const char *job)
 {
@@ -82,10 +84,33 @@ void follow_exit_detached(int number)
     _exit(128 + number);
 }
 
-struct start_watch {
+/* What has been said of the job that is followed. Reasons are told apart by their codes. */
+struct watch {
     struct client *client; /* of its own, since the first is busy following */
-    bool has_said_pending;
+    int64_t due_ms;
+    char *trouble;   /* that has been told, if it lasts */
+    char *said;      /* the reason for pending that has been told; NULL unless it is pending */
+    char *seen;      /* the same, at the last look */
+    json_t *said_ms; /* by code: when it last was told */
 };
+
+static void watch_close(struct watch *watch)
+{
+    client_close(watch->client);
+    free(watch->trouble);
+    free(watch->said);
+    free(watch->seen);
+    json_decref(watch->said_ms);
+}
+
+/* NULL if the core cannot be asked. */
+static json_t *look(struct watch *watch, const struct client *first, const char *id)
+{
+    struct error ignored;
+    if (!watch->client)
+        watch->client = client_open_another(first, &ignored);
+    return watch->client ? client_call(watch->client, "JOB", follow_job_body(id), &ignored) : NULL;
+}
 
 /* When it is expected to start, and what would start it sooner. */
 static void print_outlook(struct client *client, const char *id)
@@ -100,23 +125,39 @@ static void print_outlook(struct client *client, const char *id)
     json_decref(answer);
 }
 
-/* Returns whether there may be more to say before the job starts. */
-static bool explain_wait(struct start_watch *watch, const char *id)
+/* After the first, a reason must be there at two looks, since many last only a moment. */
+static void note_pending(struct watch *watch, const json_t *job)
 {
-    struct error ignored;
-    json_t *job =
-        watch->client ? client_call(watch->client, "JOB", follow_job_body(id), &ignored) : NULL;
+    const json_t *why = json_object_get(job, "why");
+    const char *id = json_get_text(job, "id", "");
+    const char *code =
+        json_has_text(job, "state", "pending") ? json_get_text(why, "code", "next") : NULL;
+    int64_t now_ms = clock_monotonic_ms();
+    bool is_first = !json_object_size(watch->said_ms), has_lasted = text_equal(code, watch->seen);
+    xstrset(&watch->seen, code);
+    if (!code)
+        xstrset(&watch->said, NULL);
+    if (!code || text_equal(code, watch->said) || !(is_first || has_lasted) ||
+        now_ms - json_get_int(watch->said_ms, code, -PENDING_REPEAT_MS) < PENDING_REPEAT_MS)
+        return;
+    print_note("job %s is pending: %s", id, json_get_text(why, "text", "it is next"));
+    if (is_first)
+        print_outlook(watch->client, id);
+    xstrset(&watch->said, code);
+    json_set_int(watch->said_ms, code, now_ms);
+}
+
+/* Returns whether its runtime_env may yet be set up. */
+static bool explain_wait(struct watch *watch, const struct client *first, const char *id)
+{
+    json_t *job = look(watch, first, id);
     const json_t *why = json_object_get(job, "why");
     bool is_pending = json_has_text(job, "state", "pending");
     bool is_setting_up = json_has_text(why, "code", "runtime_env");
     if (is_setting_up)
         print_note("job %s: %s", json_get_text(job, "id", ""), json_get_text(why, "text", ""));
-    else if (is_pending && !watch->has_said_pending)
-        print_note("job %s is pending: %s", json_get_text(job, "id", ""),
-                   json_get_text(why, "text", "it is next"));
-    if (is_pending && !watch->has_said_pending)
-        print_outlook(watch->client, id);
-    watch->has_said_pending |= is_pending;
+    else
+        note_pending(watch, job);
     char *keys = runtime_env_name_keys(json_object_get(job, "runtime_env"));
     /* A job counts as running a moment before Ray has it. */
     bool may_set_up = keys && !is_setting_up && !json_get_time(job, "ended") &&
@@ -126,59 +167,46 @@ static bool explain_wait(struct start_watch *watch, const char *id)
     return may_set_up;
 }
 
-/* As client_next(), but 0 only once there is nothing more to explain. */
-static int await_first(struct invocation *invocation, const char *id, struct resp_message *first,
-                       struct error *error)
+/* As client_next(), but 0 once nothing calls for frequent looks. */
+static int await_first(struct watch *watch, struct client *client, const char *id,
+                       struct resp_message *first, struct error *error)
 {
-    int result = client_next(invocation->client, PENDING_NOTE_MS, first, error);
-    if (result != 0)
-        return result;
-    struct start_watch watch = {target_connect(&invocation->target, &(struct error){0}), false};
-    while (result == 0 && explain_wait(&watch, id))
-        result = client_next(invocation->client, PENDING_POLL_MS, first, error);
-    client_close(watch.client);
+    int result = client_next(client, PENDING_NOTE_MS, first, error);
+    while (result == 0 && explain_wait(watch, client, id))
+        result = client_next(client, PENDING_POLL_MS, first, error);
     return result;
 }
 
-struct trouble_watch {
-    struct client *client; /* of its own, as above */
-    int64_t due_ms;
-    char *code; /* of the trouble that has been told */
-};
-
-/* Such a job prints nothing, and would seem to be at work. */
-static void note_trouble(struct trouble_watch *watch, const struct client *first, const char *id)
+/* A job that is in trouble, or pending, prints nothing, and would seem to be at work. */
+static void note_changes(struct watch *watch, const struct client *first, const char *id)
 {
-    struct error ignored;
-    if (!watch->client)
-        watch->client = client_open_another(first, &ignored);
-    json_t *job =
-        watch->client ? client_call(watch->client, "JOB", follow_job_body(id), &ignored) : NULL;
+    json_t *job = look(watch, first, id);
     const json_t *why = json_object_get(job, "why");
     const char *code = column_verdict(job);
-    if (code && !text_equal(code, watch->code))
+    if (code && !text_equal(code, watch->trouble))
         print_note("job %s is %s: %s", json_get_text(job, "id", ""), code,
                    json_get_text(why, "text", ""));
-    xstrset(&watch->code, code);
+    xstrset(&watch->trouble, code);
+    if (!json_has_text(why, "code", "runtime_env"))
+        note_pending(watch, job);
     watch->due_ms = job ? clock_monotonic_ms() + TROUBLE_POLL_MS : INT64_MAX;
     json_decref(job);
 }
 
 /* As client_finish(). */
-static json_t *finish(struct client *client, const char *id, json_t *body, struct error *error)
+static json_t *finish(struct watch *watch, struct client *client, const char *id, json_t *body,
+                      struct error *error)
 {
-    struct trouble_watch watch = {.due_ms = clock_monotonic_ms() + TROUBLE_POLL_MS};
     struct resp_message message;
     int result;
+    watch->due_ms = clock_monotonic_ms() + TROUBLE_POLL_MS;
     while ((result = client_next(client, TROUBLE_POLL_MS, &message, error)) >= 0) {
         if (result > 0 &&
             (message.kind != RESP_ARRAY || (result = on_data(body, &message, error)) < 0))
             break;
-        if (clock_monotonic_ms() >= watch.due_ms)
-            note_trouble(&watch, client, id);
+        if (clock_monotonic_ms() >= watch->due_ms)
+            note_changes(watch, client, id);
     }
-    client_close(watch.client);
-    free(watch.code);
     return result > 0 ? client_answer(&message, error) : NULL;
 }
 
@@ -192,13 +220,15 @@ json_t *follow_to_end(struct invocation *invocation, const char *job, struct err
     json_set_bool(body, "follow", true);
     json_set(body, "by", invocation_user(invocation));
 
+    struct watch watch = {.said_ms = json_object()};
     struct resp_message first;
     client_send(client, "LOGS", json_incref(body), NULL, 0);
-    int result = await_first(invocation, job, &first, error);
+    int result = await_first(&watch, client, job, &first, error);
     if (result > 0 && first.kind != RESP_ARRAY)
         answer = client_answer(&first, error);
     else if (result == 0 || (result > 0 && on_data(body, &first, error) == 0))
-        answer = finish(client, job, body, error);
+        answer = finish(&watch, client, job, body, error);
+    watch_close(&watch);
     if (!answer && invocation_reconnect(invocation, error) == 0)
         answer = follow_output(invocation, json_incref(body), error);
 
