@@ -171,7 +171,8 @@ void diagnose_versions(json_t *findings, const struct readout *readouts, size_t 
                     or_none(fact(readouts, "Ray").text));
 }
 
-static void pass_on(json_t *findings, const json_t *status, const char *code, const char *check)
+static void pass_on(json_t *findings, const json_t *status, const char *code, const char *check,
+                    enum finding_level level)
 {
     size_t i, at;
     json_t *warning, *node;
@@ -181,8 +182,8 @@ static void pass_on(json_t *findings, const json_t *status, const char *code, co
             if (json_has_text(node, "failure", text))
                 unhealthy = row_own_name(node);
         if (json_has_text(warning, "code", code))
-            finding_add(findings, check, unhealthy, unhealthy ? FINDING_PROBLEM : FINDING_WARNING,
-                        NULL, "%s", text);
+            finding_add(findings, check, unhealthy, unhealthy ? FINDING_PROBLEM : level, NULL, "%s",
+                        text);
     }
 }
 
@@ -190,8 +191,8 @@ void diagnose_ray(json_t *findings, const json_t *status)
 {
     size_t before = json_array_size(findings);
     const json_t *head = json_array_get(json_object_get(status, "nodes"), 0);
-    pass_on(findings, status, "ray_broken", "ray");
-    pass_on(findings, status, "stale", "ray");
+    pass_on(findings, status, "ray_broken", "ray", FINDING_WARNING);
+    pass_on(findings, status, "stale", "ray", FINDING_WARNING);
     if (before == json_array_size(findings) && row_is_up(head) &&
         !json_has_text(head, "state", "unhealthy"))
         finding_add(
@@ -199,7 +200,15 @@ void diagnose_ray(json_t *findings, const json_t *status)
             "its GCS and dashboard work, and so do the raylet and agents of each healthy node");
 }
 
+void diagnose_gpus(json_t *findings, const json_t *status)
+{
+    pass_on(findings, status, "gpus_missing", "gpus", FINDING_PROBLEM);
+    pass_on(findings, status, "gpus_unread", "gpus", FINDING_WARNING);
+    pass_on(findings, status, "gpus_unused", "gpus", FINDING_WARNING);
+    pass_on(findings, status, "gpu_broken", "gpus", FINDING_WARNING);
+}
+
 void diagnose_logins(json_t *findings, const json_t *status)
 {
-    pass_on(findings, status, "ends_with_login", "ssh");
+    pass_on(findings, status, "ends_with_login", "ssh", FINDING_WARNING);
 }

@@ -31,4 +31,5 @@ void diagnose_versions(json_t *findings, const struct readout *readouts, size_t 
 
 /* These pass on what the core has found, from its answer to STATUS. */
 void diagnose_ray(json_t *findings, const json_t *status);
+void diagnose_gpus(json_t *findings, const json_t *status);
 void diagnose_logins(json_t *findings, const json_t *status);

@@ -198,6 +198,7 @@ static void examine(struct doctor *doctor, const json_t *status)
     admit(doctor, json_object_get(status, "nodes"));
     if (doctor->runs_ray)
         diagnose_ray(doctor->findings, status);
+    diagnose_gpus(doctor->findings, status);
     diagnose_logins(doctor->findings, status);
     int64_t asked_ms = clock_now_ms();
     ask_all(doctor, diagnosis_machine_script, false);
@@ -296,7 +297,7 @@ static int run(struct invocation *invocation, struct error *error)
 
 const struct command command_doctor = {
     .name = "doctor",
-    .summary = "Check Ray, SSH, ports, clocks, disks and versions, and say how to fix each",
+    .summary = "Check Ray, SSH, GPUs, ports, clocks, disks and versions, and say how to fix each",
     .details =
         "It changes nothing. It exits 1 if there is a problem; warnings alone leave it at 0.",
     .flags = COMMAND_MACHINES | COMMAND_READS_ONLY | COMMAND_JSON,

@@ -227,6 +227,7 @@ static void on_status(void *data, json_t *status, int64_t now_ms)
     else
         autoscaler_refresh(autoscaler);
     demand_status_to_status(autoscaler, status, now_ms);
+    missing_gpus_to_status(autoscaler, status);
     waste_to_status(autoscaler, status);
     maintenance_to_status(autoscaler, status, now_ms);
     json_set(status, "requests", requests_to_json(autoscaler, now_ms));
@@ -258,12 +259,14 @@ static void on_node_state(void *data, struct node *node, enum node_state before)
         usage_of(node)->used_ms = clock_now_ms();
     if (node->state == NODE_HEALTHY || node->state == NODE_FAILED)
         drain_forget(node);
+    missing_gpus_review(autoscaler, node, before < NODE_HEALTHY);
     types_note_node(autoscaler, node, before);
     autoscaler_changed(autoscaler);
 }
 
 static void on_gpus(void *data, struct node *node)
 {
+    missing_gpus_review(data, node, false);
     types_note_gpus(data, node);
     autoscaler_changed(data);
 }
@@ -273,7 +276,7 @@ static void on_node_removed(void *data, struct node *node)
     struct autoscaler *autoscaler = data;
     usage_free(node);
     autoscaler_changed(autoscaler);
-    if (node->drain)
+    if (node->drain || missing_gpus_on(node))
         core_status_changed(autoscaler->core);
 }
 
@@ -285,6 +288,7 @@ static void on_event(void *data, const struct event *event)
 
 static void on_config(void *data)
 {
+    missing_gpus_forgive(data);
     types_forgive(data);
     autoscaler_changed(data);
 }
@@ -411,6 +415,7 @@ struct autoscaler *autoscaler_open(struct core *core)
     autoscaler->announced = json_object();
     autoscaler->cost = cost_open(core);
     autoscaler->hook = hook_open(core);
+    missing_gpus_open(autoscaler);
     types_open(autoscaler);
     requests_open(autoscaler);
     engine_request_open(autoscaler);
@@ -440,6 +445,7 @@ void autoscaler_close(struct autoscaler *autoscaler)
         usage_free(node);
     capacity_request_free(autoscaler->engine_request.request);
     requests_close(autoscaler);
+    missing_gpus_close(autoscaler);
     types_close(autoscaler);
     hook_close(autoscaler->hook);
     cost_close(autoscaler->cost);

@@ -7,6 +7,7 @@ libcore_a_SOURCES += \
 	core/head/autoscaler/explanation.c core/head/autoscaler/explanation.h \
 	core/head/autoscaler/hook.c \
 	core/head/autoscaler/maintenance.c \
+	core/head/autoscaler/missing_gpus.c \
 	core/head/autoscaler/plan_input.c \
 	core/head/autoscaler/private.h \
 	core/head/autoscaler/requests.c \

@@ -31,6 +31,10 @@ struct autoscaler {
     uint64_t shown;    /* a hash of what status last had from it */
 
     struct type_state *types; /* types.c */
+    struct {
+        json_t *stopped; /* by type: what keeps it from being launched until `up` */
+        json_t *proven;  /* by type: whether its last node had all of its GPUs */
+    } missing_gpus;
     struct capacity_request *requests;
     int64_t last_request_number;
     struct engine_request {
@@ -104,6 +108,18 @@ void types_forgive(struct autoscaler *autoscaler);
 /* type_gpus.c. `learnt` is an object that types.c stores for the type. */
 bool type_gpus_learn(json_t *learnt, const struct config_node_type *type, const struct node *node);
 void type_gpus_describe(const struct core *core, const json_t *learnt, struct plan_type *type);
+
+/* missing_gpus.c */
+void missing_gpus_open(struct autoscaler *autoscaler);
+void missing_gpus_close(struct autoscaler *autoscaler);
+void missing_gpus_review(struct autoscaler *autoscaler, struct node *node, bool has_just_joined);
+void missing_gpus_forgive(struct autoscaler *autoscaler);
+bool missing_gpus_on(const struct node *node);
+/* Why no node of the type may be launched, until the next review; or NULL. */
+const char *missing_gpus_hold(const struct autoscaler *autoscaler, const char *type);
+/* What it lacks, with the cause and the fix; or NULL. The caller frees it. */
+char *missing_gpus_tell(const struct autoscaler *autoscaler, const struct node *node);
+void missing_gpus_to_status(const struct autoscaler *autoscaler, json_t *status);
 
 /* drain.c */
 void drain_serve(void *data, struct request *request);

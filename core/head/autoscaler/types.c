@@ -155,6 +155,8 @@ void types_describe(const struct autoscaler *autoscaler, const struct config_nod
     *type = (struct plan_type){.config = config,
                                .room = fleet_type_room(autoscaler->core->fleet, config)};
     type->hold = fleet_awaits_head(autoscaler->core->fleet);
+    if (!type->hold)
+        type->hold = missing_gpus_hold(autoscaler, config->name);
     type->span_ms = fleet_type_span_ms(autoscaler->core->fleet, config);
     int64_t head_ms = fleet_head_span_ms(autoscaler->core->fleet);
     type->is_cut_by_head = head_ms && (!type->span_ms || head_ms < type->span_ms);
@@ -175,6 +177,8 @@ void types_describe(const struct autoscaler *autoscaler, const struct config_nod
 static bool learn(struct type_state *state, const struct config_node_type *type,
                   const struct fleet *fleet, const struct node *node)
 {
+    if (missing_gpus_on(node))
+        return false;
     struct resources most = node->total, expected = {0};
     fleet_host_hardware(fleet, node, &expected);
     resources_override(&expected, &type->resources);

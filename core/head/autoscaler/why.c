@@ -14,7 +14,8 @@
 #include "lib/json.h"
 #include "lib/text.h"
 
-static void tell_node(struct explanation *explanation, struct node *node)
+static void tell_node(struct explanation *explanation, const struct autoscaler *autoscaler,
+                      struct node *node)
 {
     const struct usage *usage = usage_of(node);
     const char *launched = json_get_text(node->notes, "launched", NULL);
@@ -41,6 +42,10 @@ static void tell_node(struct explanation *explanation, struct node *node)
         explanation_add(explanation, "takes no work until `raytop drain --undo %s`", node->name);
     if (node->fault)
         explanation_add(explanation, "%s", node->fault);
+    char *missing = missing_gpus_tell(autoscaler, node);
+    if (missing)
+        explanation_add(explanation, "%s", missing);
+    free(missing);
     if (node->is_head && node->failure)
         explanation_add(explanation, "%s", node->failure);
     for (size_t i = 0; i < usage->listed && (usage->holder_count > 1 || node->is_head); i++)
@@ -117,7 +122,7 @@ static void answer_why(struct request *request)
     struct node *node = job || !autoscaler ? NULL : core_find_node(core, id, &error);
     const struct capacity_request *capacity = autoscaler ? requests_find(autoscaler, id) : NULL;
     if (node) {
-        tell_node(&explanation, node);
+        tell_node(&explanation, autoscaler, node);
     } else if (capacity) {
         tell_request(&explanation, autoscaler, capacity);
     } else if ((job = selection_find_part(&core->state, id, request_reader(request->body), &index,

@@ -11,6 +11,7 @@
 #include "lib/clock.h"
 #include "lib/json.h"
 #include "lib/timer.h"
+#include "providers/provider.h"
 
 enum { AFTER_PASS_MS = 50, AGAIN_MS = 1000 };
 
@@ -35,6 +36,11 @@ json_t *node_gpu_notes(const struct node *node)
 bool gpus_are_unread(const struct node *node)
 {
     return node_gpu_problem(node);
+}
+
+size_t gpus_count_read(const struct node *node)
+{
+    return json_array_size(json_object_get(node_load(node), "gpus"));
 }
 
 bool gpus_never_worked(const struct node *node)
@@ -201,7 +207,9 @@ static void mend_late_arrival(struct core *core, struct node_gpus *gpus)
                                            "not offer them; %s",
                                            node->name,
                                            node->is_head ? "`raytop up --restart-only` restarts Ray"
-                                                         : "it joins again once no job runs there")
+                                           : provider_traits(core->config)->is_billed
+                                               ? "it leaves once no job runs there"
+                                               : "it joins again once no job runs there")
                                : NULL,
                      "gpus/%s/late", node->id);
 }
@@ -209,8 +217,7 @@ static void mend_late_arrival(struct core *core, struct node_gpus *gpus)
 static size_t count_devices(const struct node *node)
 {
     int64_t declared = (resources_get(&node->total, "GPU") + RESOURCE_UNIT - 1) / RESOURCE_UNIT;
-    size_t read = json_array_size(json_object_get(node_load(node), "gpus"));
-    return MIN(MAX((size_t)declared, read), ROOM_MAX_GPUS);
+    return MIN(MAX((size_t)declared, gpus_count_read(node)), ROOM_MAX_GPUS);
 }
 
 static const struct run *last_run(const struct node *node)

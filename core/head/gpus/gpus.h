@@ -11,6 +11,8 @@ void gpus_close(struct cluster_gpus *all); /* accepts NULL */
 
 bool gpus_are_unread(const struct node *node);   /* nvidia-smi fails there now */
 bool gpus_never_worked(const struct node *node); /* and always has, though it should have GPUs */
+const char *node_gpu_problem(const struct node *node); /* how it fails; or NULL */
+size_t gpus_count_read(const struct node *node);       /* in its last load */
 
 /* What the node needs in order to claim `devices` for a job (core/node/gpu_hold.h). For a run it
  * may also swap them. NULL where there is nothing to claim; else the caller owns it. */

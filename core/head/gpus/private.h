@@ -40,7 +40,6 @@ struct cluster_gpus {
 /* gpus.c */
 json_t *node_load(const struct node *node);      /* or NULL */
 json_t *node_gpu_notes(const struct node *node); /* or NULL */
-const char *node_gpu_problem(const struct node *node);
 
 /* users.c. Adds "use" to each process of the device, and "job", "job_name" and "user" where it is
  * ours. `memory` is the new `processes`. The caller frees the result. */
