@@ -47,6 +47,8 @@ void state_free(struct state *state)
     for (size_t i = 0; i < STATE_MAX_REMOVALS; i++)
         free(state->removals[i].id);
     job_names_free(&state->names);
+    hashtab_free(&state->job_ids);
+    hashtab_free(&state->job_tokens);
     free(state->with_tasks);
     free(state->events);
     free(state->removals);
