@@ -396,6 +396,25 @@ static void chunks_and_bundles_are_listed_and_unpacked(void **state)
     buf_free(&large);
 }
 
+static void a_manifest_may_be_any_json_but_must_be_whole(void **state)
+{
+    static const char text[] =
+        "{ \"entries\" : [ [ \"f\" , \"caf\\u00e9 \\\"x\\\"\" , 420 , 7 , \"" SENDER "\" ,\n"
+        "9223372036854775807] ] , \"other\" : [ { } ] , \"file\" : true , \"format\" : 1 }";
+    static const char newer[] = "{\"format\":3,\"entries\":[0]}";
+    struct tree tree;
+    assert_int_equal(tree_parse(&tree, text, strlen(text), &error), 0);
+    assert_true(tree.is_file && tree.entries->size == 7 && tree.entries->mtime_ns == INT64_MAX);
+    assert_string_equal(tree.entries->path, "caf\u00e9 \"x\"");
+    tree_free(&tree);
+    for (size_t length = 0; length < strlen(text); length++) {
+        assert_int_equal(tree_parse(&tree, text, length, &error), -1);
+        tree_free(&tree);
+    }
+    assert_int_equal(tree_parse(&tree, newer, strlen(newer), &error), -1);
+    assert_non_null(strstr(error.text, "newer raytop"));
+}
+
 static void assert_zip_holds(zip_t *zip, const char *name, const char *content)
 {
     size_t length = strlen(content);
@@ -458,6 +477,7 @@ int main(void)
         IN_FOLDER(no_manifest_writes_outside_its_place),
         IN_FOLDER(a_blob_appears_whole_and_checked_or_not_at_all),
         IN_FOLDER(chunks_and_bundles_are_listed_and_unpacked),
+        IN_FOLDER(a_manifest_may_be_any_json_but_must_be_whole),
         IN_FOLDER(chunks_and_bundles_are_zipped_for_ray),
         IN_FOLDER(a_large_file_that_is_one_blob_still_opens),
         IN_FOLDER(a_sweep_spares_what_is_kept_or_was_used_lately),

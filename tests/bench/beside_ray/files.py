@@ -98,6 +98,8 @@ def many():
         ours, theirs = race.medians(lambda: race.start_afresh(sizes), min(RUNS, 3))
         yield row(f"{len(sizes):,} files of about 1 kB to a worker", ours, "rsync", theirs, "s",
                   at_least=1)
+        ours, theirs = race.medians(lambda: None, min(RUNS, 3))
+        yield row("Those files again, with nothing changed", ours, "rsync", theirs, "s")
 
 
 def far():
@@ -109,7 +111,7 @@ def far():
 
 
 def fanned_out():
-    sizes = small_sizes(500) + [int(10 * MIB * SCALE)] * 5
+    sizes = small_sizes(500) + [int(10 * MIB * SCALE)] * 2
     with race_to(20) as race:
         limit_rate(race.lab, "100mbit")
         ours, theirs = race.medians(lambda: race.start_afresh(sizes), 1)
