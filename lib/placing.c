@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "lib/clock.h"
@@ -67,6 +68,20 @@ int placing_link(int parent, const char *name, const char *target)
         unlinkat(parent, temporary, 0);
     errno = problem;
     return result;
+}
+
+int placing_keep_aside(int parent, const char *name, const char *path, struct strv *kept)
+{
+    char when[32], unique[5];
+    time_t now = time(NULL);
+    strftime(when, sizeof when, "%Y%m%d-%H%M%S", gmtime_r(&now, &(struct tm){0}));
+    random_hex(unique, sizeof unique);
+    char *aside = xasprintf("%.200s" TREE_KEPT_MARK "%s-%s", name, when, unique);
+    int result = renameat(parent, name, parent, aside);
+    if (result == 0)
+        strv_addf(kept, "%.*s%s", (int)(strlen(path) - strlen(name)), path, aside);
+    free(aside);
+    return result < 0 && errno != ENOENT ? -1 : 0;
 }
 
 int placing_stamp(int fd, const struct entry *entry)

@@ -15,5 +15,9 @@ bool placing_is_there(int parent, const char *name, const struct entry *entry);
 /* Puts a link to `target` in place of any file or link of that name. */
 int placing_link(int parent, const char *name, const char *target);
 
+/* Renames `name`, the last part of `path`, as TREE_KEPT_MARK says, and adds its new path to `kept`.
+ */
+int placing_keep_aside(int parent, const char *name, const char *path, struct strv *kept);
+
 /* Gives an open file the entry's mode and time. */
 int placing_stamp(int fd, const struct entry *entry);

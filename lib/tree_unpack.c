@@ -137,17 +137,7 @@ struct slot {
 
 static int keep_aside(struct unpacking *unpacking, const struct slot *slot)
 {
-    char when[32], unique[5];
-    time_t now = time(NULL);
-    strftime(when, sizeof when, "%Y%m%d-%H%M%S", gmtime_r(&now, &(struct tm){0}));
-    random_hex(unique, sizeof unique);
-    char *name = xasprintf("%.200s" TREE_KEPT_MARK "%s-%s", slot->name, when, unique);
-    int result = renameat(slot->parent, slot->name, slot->parent, name);
-    if (result == 0)
-        strv_addf(&unpacking->report->kept, "%.*s%s",
-                  (int)(strlen(slot->path) - strlen(slot->name)), slot->path, name);
-    free(name);
-    return result < 0 && errno != ENOENT ? -1 : 0;
+    return placing_keep_aside(slot->parent, slot->name, slot->path, &unpacking->report->kept);
 }
 
 /* It looks at the last moment, since a job may have written the file while its successor was being

@@ -121,11 +121,29 @@ def test_fetch_spares_newer_files_and_writes_through_no_link(cluster):
     (cluster.cwd / "mine/sub").symlink_to(elsewhere)
     said = cluster.batch("fetch", job, "--to", "mine", status=1).stderr
     assert "newer is newer here" in said and "sub is a link here" in said
-    assert texts(cluster.cwd / "mine") == {"newer": "mine", "older": "job\n"}
+    (kept,) = (cluster.cwd / "mine").glob("older.raytop-kept-*")
+    assert texts(cluster.cwd / "mine") == {"newer": "mine", "older": "job\n", kept.name: "mine"}
+    kept.unlink()
     assert not cluster.job(job)["results"]["fetched"]
     cluster.batch("fetch", job, "--to", "mine", "--force")
     assert texts(cluster.cwd / "mine") == dict.fromkeys(["newer", "older", "sub/file"], "job\n")
     assert os.listdir(elsewhere) == ["other"]
+
+
+def test_fetch_keeps_an_earlier_runs_checkpoint_but_not_what_this_job_has_superseded(cluster):
+    mine = cluster.cwd / folder(cluster, {".raytopignore": "last.pt\n", "last.pt": "3 days' work",
+                                          "state": "sent"})
+    job = cluster.submit(f"echo one | tee last.pt state >step; echo ready; {gate(cluster, 'seen')};"
+                         "echo two | tee last.pt state >step", "--working-dir", mine)
+    cluster.await_log(job, "ready")
+    said = cluster.batch("fetch", job, "--to", mine).stderr
+    cluster.release("seen")
+    cluster.batch("wait", job)
+    cluster.batch("fetch", job, "--to", mine)
+    (kept,) = mine.glob("*.raytop-kept-*")
+    assert kept.name in said
+    assert texts(mine) == {".raytopignore": "last.pt\n", kept.name: "3 days' work",
+                           **dict.fromkeys(["last.pt", "state", "step"], "two\n")}
 
 
 def test_odd_names_and_large_files_survive(cluster):

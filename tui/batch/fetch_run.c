@@ -252,7 +252,9 @@ static bool has_chosen_any(const struct choice *choice)
 static int bring(struct fetch *fetch, bool may_repeat, struct error *error)
 {
     const struct fetch_request *request = fetch->request;
-    struct fetching fetching = {.folder = request->folder,
+    struct fetching fetching = {.cluster = fetch->invocation->target.name,
+                                .has_ended = fetch->has_ended,
+                                .folder = request->folder,
                                 .replaces_newer = request->replaces_newer,
                                 .only_latest = request->only_latest,
                                 .watcher = request->watcher};
@@ -261,6 +263,8 @@ static int bring(struct fetch *fetch, bool may_repeat, struct error *error)
                      : 0;
     if (request->watcher && request->on_download_ended)
         request->on_download_ended(request->watcher->data);
+    say_each(&fetching.kept,
+             "a file that did not come from this job was in the way, and is kept as ", "");
     if (may_repeat &&
         (result < 0 ? !fetch->has_ended && error->kind == ERROR_FAILED : fetch->set.vanished > 0))
         result = AGAIN;

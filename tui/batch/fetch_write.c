@@ -13,11 +13,14 @@
 #include "lib/files.h"
 #include "lib/json.h"
 #include "lib/placing.h"
+#include "tui/batch/fetch_known.h"
 
 struct writer {
     struct fetching *fetching;
     const struct choice *choice;
     int64_t submitted_ms;
+    struct known_files known;
+    const struct result_set *idle_set; /* NULL during the download */
     int root;
     char *staging;
     bool *is_staged; /* by candidate */
@@ -27,11 +30,6 @@ struct writer {
 };
 
 enum { NEEDS_CONTENT = 1, MOMENT_MS = 20 };
-
-static int64_t modified_ns(const struct stat *file)
-{
-    return (int64_t)file->st_mtim.tv_sec * 1000000000 + file->st_mtim.tv_nsec;
-}
 
 static bool is_start_of(int parent, const char *name, const char *content)
 {
@@ -51,14 +49,18 @@ static bool is_start_of(int parent, const char *name, const char *content)
 static bool was_edited_since(const struct stat *file, int64_t since_ms)
 {
     int64_t changed_ms = file->st_ctim.tv_sec * 1000 + file->st_ctim.tv_nsec / NS_A_MS;
-    int64_t modified_ms = modified_ns(file) / NS_A_MS;
+    int64_t modified_ms = time_to_ns(file->st_mtim) / NS_A_MS;
     return S_ISREG(file->st_mode) && modified_ms > since_ms &&
            llabs(changed_ms - modified_ms) < MOMENT_MS;
 }
 
-static int put_in_place(const struct entry *entry, const char *content, int parent,
+static int put_in_place(struct writer *writer, size_t number, const char *content, int parent,
                         const char *name)
 {
+    const struct entry *entry = writer->choice->all[number].entry;
+    struct stat file;
+    if (!writer->fetching->has_ended && stat(content, &file) == 0)
+        known_files_add(&writer->known, writer->fetching->names[number], &file);
     if (llabs(clock_now_ms() - entry->mtime_ns / NS_A_MS) < 2 * (int64_t)MOMENT_MS)
         usleep(4 * MOMENT_MS * 1000);
     return renameat(AT_FDCWD, content, parent, name);
@@ -80,7 +82,7 @@ static const char *reason_to_spare(const struct writer *writer, const struct can
         return S_ISLNK(there.st_mode) ? "is a link here" : "is a file here";
     int64_t written_ns =
         entry->mtime_ns ? entry->mtime_ns : json_get_int(file->version->facts, "time", 0) * 1000000;
-    if (modified_ns(&there) > written_ns)
+    if (time_to_ns(there.st_mtim) > written_ns)
         return "is newer here";
     if (was_edited_since(&there, writer->submitted_ms))
         return "has been changed here since the job was submitted";
@@ -94,6 +96,22 @@ static void spare(struct writer *writer, size_t number, const char *reason)
     char **name = &writer->fetching->names[number];
     strv_addf(&writer->fetching->spared, "%s %s", *name, reason);
     xstrset(name, NULL);
+}
+
+/* Whether replacing the local file could lose something. Before its successor has come, this only
+ * prepares the answer. */
+static bool must_be_kept(struct writer *writer, const char *path, int parent, const char *name,
+                         const char *content)
+{
+    struct stat there;
+    if (writer->fetching->replaces_newer ||
+        fstatat(parent, name, &there, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(there.st_mode) ||
+        !there.st_size)
+        return false;
+    if (writer->idle_set)
+        known_files_load(&writer->known, writer->idle_set);
+    return !known_files_have(&writer->known, path, &there) &&
+           !(content && is_start_of(parent, name, content));
 }
 
 static int place_in(struct writer *writer, size_t number, const char *content, int parent,
@@ -110,6 +128,11 @@ static int place_in(struct writer *writer, size_t number, const char *content, i
         spare(writer, number, reason);
         return 0;
     }
+    const char *path = writer->fetching->names[number];
+    if (must_be_kept(writer, path, parent, name, content) &&
+        (content || entry->kind == ENTRY_LINK) &&
+        placing_keep_aside(parent, name, path, &writer->fetching->kept) < 0)
+        return -1;
     if (entry->kind == ENTRY_LINK)
         return placing_link(parent, name, entry->target);
     if (entry->kind == ENTRY_FOLDER) {
@@ -117,8 +140,8 @@ static int place_in(struct writer *writer, size_t number, const char *content, i
         return mkdirat(parent, name, (mode_t)entry->mode | 0700);
     }
     if (content && entry->flags & ENTRY_RECHECK)
-        strv_add(&writer->fetching->unsettled, writer->fetching->names[number]);
-    return content ? put_in_place(entry, content, parent, name) : NEEDS_CONTENT;
+        strv_add(&writer->fetching->unsettled, path);
+    return content ? put_in_place(writer, number, content, parent, name) : NEEDS_CONTENT;
 }
 
 static int place(struct writer *writer, size_t number, const char *content, struct error *error)
@@ -144,7 +167,7 @@ static bool is_unchanged_here(const struct writer *writer, const struct candidat
     return candidate_is_current(file) &&
            fstatat(writer->root, file->entry->path, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
            S_ISREG(there.st_mode) && there.st_size == file->entry->size &&
-           modified_ns(&there) == file->entry->mtime_ns;
+           time_to_ns(there.st_mtim) == file->entry->mtime_ns;
 }
 
 /* Whether versions differ decides their names, and is known only once these have been read. */
@@ -180,6 +203,7 @@ static int write_all(struct writer *writer, struct result_set *set, struct error
     int result = stage_unread(writer, set, error);
     fetching->names = choice_name_files(choice, fetching->only_latest);
     fetching->name_count = choice->count;
+    writer->idle_set = set;
     for (size_t i = 0; i < choice->count && result >= 0; i++) {
         if (!fetching->names[i])
             continue;
@@ -191,6 +215,7 @@ static int write_all(struct writer *writer, struct result_set *set, struct error
         }
         free(content);
     }
+    writer->idle_set = NULL;
     const struct download download = {writer->staging, on_file, fetching->watcher, writer};
     return result < 0
                ? -1
@@ -216,8 +241,10 @@ int fetch_write(struct fetching *fetching, struct result_set *set, const struct 
     writer.is_staged = xcalloc(choice->count + 1, sizeof *writer.is_staged);
     writer.needed = xcalloc(choice->count + 1, sizeof *writer.needed);
     writer.numbers = json_object();
+    known_files_open(&writer.known, fetching->cluster, set);
     int result = folder_make(writer.staging, error) < 0 ? -1 : write_all(&writer, set, error);
     folder_remove(writer.staging, &(struct error){0});
+    known_files_close(&writer.known);
     json_decref(writer.numbers);
     free(writer.needed);
     free(writer.is_staged);
@@ -232,5 +259,6 @@ void fetching_free(struct fetching *fetching)
         free(fetching->names[i]);
     free(fetching->names);
     strv_free(&fetching->spared);
+    strv_free(&fetching->kept);
     strv_free(&fetching->unsettled);
 }

@@ -6,6 +6,8 @@
 #include "tui/batch/fetch_choice.h"
 
 struct fetching {
+    const char *cluster;
+    bool has_ended; /* the job */
     const char *folder;
     bool replaces_newer;
     bool only_latest;
@@ -14,6 +16,7 @@ struct fetching {
     char **names; /* see choice_name_files(); NULL too for one that was not written */
     size_t name_count;
     struct strv spared;    /* local files that stay as they are, each with the reason */
+    struct strv kept;      /* the new paths of local files that had to make way */
     struct strv unsettled; /* the job was writing them as they were read */
 };
 

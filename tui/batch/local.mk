@@ -21,6 +21,7 @@ libtui_a_SOURCES += \
 	tui/batch/fetch.c \
 	tui/batch/fetch_choice.c tui/batch/fetch_choice.h \
 	tui/batch/fetch_run.c tui/batch/fetch_run.h \
+	tui/batch/fetch_known.c tui/batch/fetch_known.h \
 	tui/batch/fetch_write.c tui/batch/fetch_write.h \
 	tui/batch/follow.c tui/batch/follow.h \
 	tui/batch/forward.c \

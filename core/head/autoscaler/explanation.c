@@ -182,7 +182,8 @@ static void add_origin(struct explanation *explanation, const struct job *job)
     const json_t *changes = json_object_get(job->notes, JOB_NOTE_CHANGES);
     const char *original = json_get_text(job->notes, JOB_NOTE_COPY_OF, NULL);
     bool is_changed = json_get_bool(job->notes, JOB_NOTE_PRIORITY_CHANGED);
-    explanation_add(explanation, "submitted by %s " WHY_SINCE " ago%s %d", job->spec.user,
+    explanation_add(explanation, "submitted by %s " WHY_SINCE " ago%s %d",
+                    text_equal(job->spec.user, "-") ? "somebody outside raytop" : job->spec.user,
                     job->submitted_ms, is_changed ? "; its priority is now" : ", at priority",
                     job->spec.priority);
     if (original)

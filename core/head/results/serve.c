@@ -98,6 +98,7 @@ static void serve_results(void *data, struct request *request)
                   "has_folder", job->spec.options->snapshot != NULL, "outputs",
                   json_from_strv(&job->spec.options->outputs), "versions", "live", "gaps", "notes");
     json_set_int(answer, "submitted_ms", job->submitted_ms);
+    json_set_text(answer, "snapshot", job->spec.options->snapshot);
     json_set_bool(answer, "never_started", !job->started_ms);
     for (struct folder *each = folders_of(job); each; each = each->next)
         add_folder(answer, each, request->body);

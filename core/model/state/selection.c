@@ -33,7 +33,7 @@ static int refuse_word(const struct state *state, const char *word, struct error
         return error_set(
             error,
             "job %s is no longer kept; raytop.keep_jobs and keep_jobs_for say how long "
-            "ended jobs are",
+            "ended jobs are kept",
             word);
     return error_set(error, "there is no job '%s'; `raytop jobs` lists them", word);
 }
