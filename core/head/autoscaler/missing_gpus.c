@@ -81,7 +81,8 @@ static const char *stopped_by(const struct autoscaler *autoscaler, const char *t
 static char *tell(const struct autoscaler *autoscaler, const char *type, const struct node *node)
 {
     struct buf text = {0};
-    buf_printf(&text, "%s. ", node ? fact_of(node) : stopped_by(autoscaler, type));
+    buf_add_text(&text, node ? fact_of(node) : stopped_by(autoscaler, type));
+    buf_add_text(&text, ". ");
     if (node && resources_get(&node->total, "GPU"))
         buf_printf(&text,
                    "A device has probably failed, unless CUDA_VISIBLE_DEVICES hides it. Replace "
