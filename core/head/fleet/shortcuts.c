@@ -48,8 +48,7 @@ static void on_closed(void *data, const struct error *error)
     struct fleet_member *member = asker(request);
     if (member && !member->lacks_shortcuts) {
         member->lacks_shortcuts = true;
-        log_line("%s: large files take the tunnel, since the head's ssh cannot forward a socket "
-                 "there: %s",
+        log_line("%s: large files take the tunnel, since a shortcut with `ssh -R` failed: %s",
                  member->node->name, error->text);
     }
     request_fail(request, error);
