@@ -305,6 +305,7 @@ def test_attach_says_a_new_kind_of_reason_once(raytop):
     with said.open("w") as file:
         attached = raytop.start("--batch", "attach", job, stderr=file)
     wait_until(lambda: "1 node starting" in said.read_text(), said.read_text)
+    restart_core(raytop)
     raytop.batch("hold", job)
     wait_until(lambda: "is pending: held" in said.read_text(), said.read_text, timeout=15)
     raytop.batch("cancel", job)

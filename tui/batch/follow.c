@@ -94,9 +94,8 @@ struct watch {
     json_t *said_ms; /* by code: when it last was told */
 };
 
-static void watch_close(struct watch *watch)
+static void watch_free(struct watch *watch)
 {
-    client_close(watch->client);
     free(watch->trouble);
     free(watch->said);
     free(watch->seen);
@@ -210,27 +209,37 @@ static json_t *finish(struct watch *watch, struct client *client, const char *id
     return result > 0 ? client_answer(&message, error) : NULL;
 }
 
+/* Until the job ends or the connection breaks. */
+static json_t *follow_on(struct watch *watch, struct client *client, const char *id, json_t *body,
+                         struct error *error)
+{
+    struct resp_message first;
+    json_t *answer = NULL;
+    client_send(client, "LOGS", json_incref(body), NULL, 0);
+    int result = await_first(watch, client, id, &first, error);
+    if (result > 0 && first.kind != RESP_ARRAY)
+        answer = client_answer(&first, error);
+    else if (result == 0 || (result > 0 && on_data(body, &first, error) == 0))
+        answer = finish(watch, client, id, body, error);
+    client_close(watch->client);
+    watch->client = NULL;
+    return answer;
+}
+
 json_t *follow_to_end(struct invocation *invocation, const char *job, struct error *error)
 {
-    struct client *client = invocation_client(invocation, error);
-    if (!client)
+    if (!invocation_client(invocation, error))
         return NULL;
     signal(SIGINT, follow_exit_detached);
-    json_t *body = follow_job_body(job), *answer = NULL;
+    json_t *body = follow_job_body(job), *answer;
     json_set_bool(body, "follow", true);
     json_set(body, "by", invocation_user(invocation));
 
     struct watch watch = {.said_ms = json_object()};
-    struct resp_message first;
-    client_send(client, "LOGS", json_incref(body), NULL, 0);
-    int result = await_first(&watch, client, job, &first, error);
-    if (result > 0 && first.kind != RESP_ARRAY)
-        answer = client_answer(&first, error);
-    else if (result == 0 || (result > 0 && on_data(body, &first, error) == 0))
-        answer = finish(&watch, client, job, body, error);
-    watch_close(&watch);
-    if (!answer && invocation_reconnect(invocation, error) == 0)
-        answer = follow_output(invocation, json_incref(body), error);
+    do
+        answer = follow_on(&watch, invocation->client, job, body, error);
+    while (!answer && invocation_reconnect(invocation, error) == 0);
+    watch_free(&watch);
 
     json_t *ended = json_incref(json_object_get(answer, "job"));
     if (answer && !ended)
