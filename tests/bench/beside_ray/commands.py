@@ -88,12 +88,13 @@ def jobs(count, costs):
                      "actors", "groups", "users", "usage", "why head",
                      "plan --live CPU=1", "priority 77 0", "edit --user user5 run-77 --retries 1",
                      "resubmit 77", "submit --user user5 --after run-77 -- true")
-        meter.repeat(LINEAR, "jobs", "jobs --json", "job list", "jobs --name 'run-7*'", "clean", "why 77",
-                     "jobs --state running", "jobs IDS", "jobs NAMES", **some)
+        meter.repeat(LINEAR, "jobs", "jobs --json", "job list", "jobs --name 'run-7*'", "clean",
+                     "why 77", "jobs --state running", "jobs IDS", "jobs NAMES", **some)
         for command in ["release --user user3", "hold --user user3", "hold IDS", "release IDS",
                         "submit --after-any=IDS -- true", "cancel IDS", "cancel --user user3"]:
             meter.once(command, **{"--after-any=IDS": f"$(seq -f --after-any=%.0f 2 10 {count})"},
                        **some)
+        meter.once("edit LAST --retries 1", LAST=cluster.json("jobs", "-n", "1")[0]["id"])
         meter.once("wait IDS", status=143, **some)
         meter.once("wait --user user3 --state cancelled", status=143)
         meter.once("cancel --user '*'")
