@@ -35,11 +35,11 @@ const void *shared_hold(const void *bytes, size_t length)
     return copy->bytes;
 }
 
-void shared_drop(const void *bytes)
+void shared_drop(const void *copy)
 {
-    struct copy *copy = bytes ? CONTAINER_OF(bytes, struct copy, bytes) : NULL;
-    if (!copy || --copy->references)
+    struct copy *held = copy ? CONTAINER_OF(copy, struct copy, bytes) : NULL;
+    if (!held || --held->references)
         return;
-    hashtab_remove(&copies, key_of, &copy->link);
-    free(copy);
+    hashtab_remove(&copies, key_of, &held->link);
+    free(held);
 }

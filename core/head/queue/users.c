@@ -92,8 +92,9 @@ static void serve_users(void *data, struct request *request)
         json_set_int(row, "running", json_get_int(row, "running", 0) + 1);
         json_set_int(row, "pending", json_get_int(row, "pending", 0) - 1);
     }
-    request_reply(request, in_turn(listing.by_name));
+    json_t *rows = in_turn(listing.by_name);
     json_decref(listing.by_name);
+    request_reply(request, rows);
 }
 
 const struct verb users_verbs[] = {{"USERS", serve_users, false}, {0}};

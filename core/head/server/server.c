@@ -1,6 +1,7 @@
 #include "core/head/server/private.h"
 
 #include <ctype.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -122,15 +123,20 @@ void request_reply_written(struct request *request, struct buf *json)
     buf_free(json);
 }
 
+/* A tree of JSON is many times the size of its text, and would stay with the process once freed. */
 void request_reply(struct request *request, json_t *result)
 {
+    enum { WORTH_RETURNING_BYTES = 2 << 20 };
     struct buf text = {0};
     if (result)
         json_write(&text, result);
     else
         buf_add_text(&text, "{}");
+    bool is_large = text.length > WORTH_RETURNING_BYTES;
     request_reply_written(request, &text);
     json_decref(result);
+    if (is_large)
+        malloc_trim(0);
 }
 
 static void reply_now(void *data)

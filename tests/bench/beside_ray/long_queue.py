@@ -1,6 +1,7 @@
 """What a job costs the core while 100,000 others wait: all alike, and each with its own memory,
 priority, user and time limit. The figures are the core's processor time, and its resident
-memory, also once it has been killed and has loaded the jobs again. JOBS=N in the environment sets another length."""
+memory, also once it has been killed and has loaded the jobs again.
+JOBS=N in the environment sets another length."""
 
 import contextlib
 import os
