@@ -145,14 +145,18 @@ static int write_piece(const char *path, const struct blob_piece *piece, const c
     return result;
 }
 
-static int publish(const char *folder, const char *path, const char *hash, bool sync,
-                   struct error *error)
+static int sync_content(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int result = fd < 0 || fdatasync(fd) < 0 ? error_errno(error, "cannot write %s", path) : 0;
+    file_close(fd);
+    return result;
+}
+
+static int publish(const char *folder, const char *path, const char *hash, struct error *error)
 {
     char *name = blobs_path(folder, hash);
-    int fd = sync ? open(path, O_RDONLY | O_CLOEXEC) : -1, result = 0;
-    if ((sync && (fd < 0 || fdatasync(fd) < 0)) || rename(path, name) < 0)
-        result = error_errno(error, "cannot write %s", name);
-    file_close(fd);
+    int result = rename(path, name) < 0 ? error_errno(error, "cannot write %s", name) : 0;
     free(name);
     return result;
 }
@@ -171,12 +175,15 @@ int blobs_add(const char *folder, const char *sender, const struct blob_piece *p
         if (rename(unfinished, finished.items[finished.count - 1]) < 0)
             result = error_errno(error, "cannot write %s", unfinished);
     }
+    /* All before any is renamed, which would give the next sync more to write. */
+    for (size_t i = 0; sync && i < finished.count && result == 0; i++)
+        result = sync_content(finished.items[i], error);
     for (size_t i = 0, next = 0; i < count && next < finished.count; i++) {
         if (!pieces[i].hash.text[0])
             continue;
         const char *path = finished.items[next++];
         if (result == 0)
-            result = publish(folder, path, pieces[i].hash.text, sync, error);
+            result = publish(folder, path, pieces[i].hash.text, error);
         if (result < 0)
             unlink(path);
     }
