@@ -24,29 +24,16 @@ static enum encoding detect(const unsigned char *bytes, size_t length)
     return UTF8;
 }
 
-static uint32_t unit_at(const unsigned char *at, enum encoding encoding)
-{
-    return encoding == UTF16_LE ? at[0] + at[1] * 256U : at[1] + at[0] * 256U;
-}
-
 /* Returns how many bytes it took, at least one. */
 static size_t decode(const unsigned char *at, size_t left, enum encoding encoding, uint32_t *code)
 {
-    size_t size = 0;
-    if (encoding == UTF8) {
-        size = text_decode_utf8((const char *)at, left, code);
-    } else if (left >= 2) {
-        size = 2;
-        *code = unit_at(at, encoding);
-        uint32_t low = left >= 4 ? unit_at(at + 2, encoding) : 0;
-        if (*code >= 0xd800 && *code < 0xdc00 && low >= 0xdc00 && low < 0xe000) {
-            *code = 0x10000 + ((*code - 0xd800) << 10) + (low - 0xdc00);
-            size = 4;
-        }
-    }
-    if (!size)
-        *code = REPLACEMENT;
-    return size ? size : 1;
+    size_t size = encoding == UTF8
+                      ? text_decode_utf8((const char *)at, left, code)
+                      : text_decode_utf16((const char *)at, left, encoding == UTF16_BE, code);
+    if (size)
+        return size;
+    *code = REPLACEMENT;
+    return encoding != UTF8 && left >= 2 ? 2 : 1;
 }
 
 /* Without the separators that YAML counts as line ends and editors do not. */

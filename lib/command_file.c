@@ -6,35 +6,22 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static uint32_t unit_at(const unsigned char *at, bool is_big)
+static int decode_utf16(struct buf *text, const char *bytes, size_t length, struct error *error)
 {
-    return (uint32_t)at[!is_big] << 8 | at[is_big];
-}
-
-/* iconv() loads a module for this, which the static client cannot. */
-static int decode_utf16(struct buf *text, const unsigned char *bytes, size_t length,
-                        struct error *error)
-{
-    bool is_big = bytes[0] == 0xfe, is_whole = length % 2 == 0;
-    for (size_t at = 2; is_whole && at < length; at += 2) {
-        uint32_t code = unit_at(bytes + at, is_big);
-        uint32_t next = at + 2 < length ? unit_at(bytes + at + 2, is_big) : 0;
-        if (code >> 10 == 0x36 && next >> 10 == 0x37) {
-            code = 0x10000 + ((code & 0x3ff) << 10 | (next & 0x3ff));
-            at += 2;
-        }
-        is_whole = code < 0xd800 || code > 0xdfff;
-        if (is_whole)
-            text_encode_utf8(text, code);
+    for (size_t at = 2, size; at < length; at += size) {
+        uint32_t code;
+        if (!(size = text_decode_utf16(bytes + at, length - at, *bytes == '\xfe', &code)))
+            return error_usage(error, "it is damaged UTF-16; save it again as UTF-8");
+        text_encode_utf8(text, code);
     }
-    return is_whole ? 0 : error_usage(error, "it is damaged UTF-16; save it again as UTF-8");
+    return 0;
 }
 
 static int decode(struct buf *text, const char *bytes, size_t length, struct error *error)
 {
     if (length < 2 || (memcmp(bytes, "\xff\xfe", 2) != 0 && memcmp(bytes, "\xfe\xff", 2) != 0))
         buf_add(text, bytes, length);
-    else if (decode_utf16(text, (const unsigned char *)bytes, length, error) < 0)
+    else if (decode_utf16(text, bytes, length, error) < 0)
         return -1;
     if (strlen(buf_text(text)) != text->length)
         return error_usage(error, "it holds NUL bytes, so it is not plain text; save it as UTF-8");

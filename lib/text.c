@@ -78,6 +78,17 @@ size_t text_decode_utf8(const char *text, size_t length, uint32_t *code)
     return size;
 }
 
+size_t text_decode_utf16(const char *text, size_t length, bool is_big_endian, uint32_t *code)
+{
+    const unsigned char *at = (const unsigned char *)text;
+    uint32_t units[2] = {0};
+    for (size_t i = 0; i < MIN(length / 2, 2); i++)
+        units[i] = (uint32_t)at[2 * i + !is_big_endian] << 8 | at[2 * i + is_big_endian];
+    bool is_pair = units[0] >> 10 == 0x36 && units[1] >> 10 == 0x37;
+    *code = is_pair ? 0x10000 + ((units[0] & 0x3ff) << 10 | (units[1] & 0x3ff)) : units[0];
+    return is_pair ? 4 : length >= 2 && units[0] >> 11 != 0x1b ? 2 : 0;
+}
+
 void text_encode_utf8(struct buf *out, uint32_t code)
 {
     static const unsigned leads[] = {0, 0xc0, 0xe0, 0xf0};

@@ -44,6 +44,9 @@ const char *text_pass_escape(const char *at);
 
 /* Decodes one character; returns its length in bytes, or 0 where `text` is not UTF-8. */
 size_t text_decode_utf8(const char *text, size_t length, uint32_t *code);
+/* The same for UTF-16, where half a pair is no character. iconv() would load a module for this,
+ * which a static program cannot. */
+size_t text_decode_utf16(const char *text, size_t length, bool is_big_endian, uint32_t *code);
 void text_encode_utf8(struct buf *out, uint32_t code);
 
 /* Finds the word that a misspelling most likely meant: start with {.word = typed}, offer each

@@ -382,7 +382,7 @@ def test_pause_and_a_lost_link_show_the_age_of_the_data(raytop, console):
 
 
 def test_keys_typed_ahead_wait_for_a_slow_submit(raytop, console):
-    patient, hasty = console(), console()
+    patient, hasty, unlucky = console(), console(), console()
     core = raytop.core()
     core.kill(signal.SIGSTOP)
     try:
@@ -391,9 +391,18 @@ def test_keys_typed_ahead_wait_for_a_slow_submit(raytop, console):
         hasty.await_text("Submitting")
         hasty.keys("Escape")
         hasty.await_text("The job is still being sent.")
+        unlucky.type("strue")
+        unlucky.keys("BTab")
+        unlucky.type("--after nothing\r")
+        unlucky.await_text("Submitting")
+        unlucky.keys("Escape")
+        unlucky.await_text("The job is still being sent.")
         patient.await_text("Link lost")
     finally:
         core.kill(signal.SIGCONT)
+    unlucky.await_text("Sending the job did not work")
+    unlucky.keys("Escape")
+    unlucky.await_gone("Sending the job did not work")
     patient.await_text("\nat last\n")
     wait_until(lambda: ["echo", "unwatched"] in [row["command"] for row in raytop.json("jobs")],
                "the job whose form was closed")

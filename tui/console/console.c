@@ -15,6 +15,7 @@
 #include "tui/console/grid.h"
 #include "tui/console/panes.h"
 #include "tui/console/terminal.h"
+#include "tui/console/uploads.h"
 
 enum {
     FRAME_GAP_MS = 50,
@@ -369,6 +370,7 @@ int console_run(const struct command *command, const struct settings *settings,
         follow_session(&loop);
         follow_put_off(&loop);
         downloads_work(console);
+        uploads_work(console);
         if (console->top->ops->work)
             console->top->ops->work(console->top);
         draw_when_due(&loop);
@@ -381,6 +383,7 @@ int console_run(const struct command *command, const struct settings *settings,
     free(unconfirmed);
     free_closed(console);
     downloads_free(console);
+    uploads_free(console);
     free(console->hotspots);
     free(console->notice);
     buf_free(&loop.input.bytes);

@@ -75,6 +75,7 @@ struct console {
     } put_off;
     struct sending *sendings; /* changes under way */
     struct fetch_band *downloads;
+    struct form_upload *uploads;
 
     struct hotspot *hotspots;
     size_t hotspot_count, hotspot_capacity;

@@ -57,6 +57,7 @@ libconsole_a_SOURCES += \
 	tui/console/usage.c \
 	tui/console/use.c \
 	tui/console/use_graph.c tui/console/use_graph.h \
+	tui/console/uploads.c tui/console/uploads.h \
 	tui/console/warnings.c \
 	tui/console/why.c
 

@@ -12,6 +12,7 @@
 #include "tui/console/changes.h"
 #include "tui/console/chrome.h"
 #include "tui/console/submit_form.h"
+#include "tui/console/uploads.h"
 
 enum { WIDTH = 84, STATUS_LINES = 3 };
 
@@ -365,6 +366,7 @@ static bool on_key(struct pane *pane, const struct key *key)
     struct editor *editor = &submit->editors[submit->focus];
     if (child_is_running(&submit->child)) {
         if (!key->pasted && (key->code == INPUT_ESCAPE || key->code == INPUT_CTRL('C'))) {
+            uploads_adopt(pane->console, &submit->child);
             console_close(pane);
             console_notice(pane->console, STYLE_WARNING,
                            "The job is still being sent. It is listed once that has worked.");
