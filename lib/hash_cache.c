@@ -119,6 +119,25 @@ void hash_cache_close(struct hash_cache *cache)
     free(cache);
 }
 
+struct hash_cache *hash_cache_branch(const struct hash_cache *cache)
+{
+    struct hash_cache *branch = cache ? xmalloc(sizeof *branch) : NULL;
+    if (branch)
+        *branch = (struct hash_cache){.rows = cache->rows, .count = cache->count};
+    return branch;
+}
+
+void hash_cache_merge(struct hash_cache *cache, struct hash_cache *branch)
+{
+    if (!branch)
+        return;
+    for (size_t i = 0; i < branch->next_count; i++)
+        *ARRAY_PUSH(cache->next, cache->next_count, cache->next_capacity) = branch->next[i];
+    cache->has_news |= branch->has_news;
+    free(branch->next);
+    free(branch);
+}
+
 void hash_cache_stamp(struct tree_entry *entry, const struct stat *file)
 {
     const uint64_t facts[] = {hash_number(entry->path, strlen(entry->path)),

@@ -12,6 +12,10 @@
 struct hash_cache *hash_cache_open(const char *purpose, const struct tree *tree, const char *path);
 void hash_cache_close(struct hash_cache *cache); /* it forgets what was neither recalled nor kept */
 
+/* For another thread: a cache that knows the same. Merging frees it, and takes what it has kept. */
+struct hash_cache *hash_cache_branch(const struct hash_cache *cache);
+void hash_cache_merge(struct hash_cache *cache, struct hash_cache *branch);
+
 void hash_cache_stamp(struct tree_entry *entry, const struct stat *file);
 
 /* Gives files the hashes and parts that were kept for these very ones together, or none of them. */

@@ -29,6 +29,7 @@ libbase_a_SOURCES += \
 	lib/modes.c lib/modes.h \
 	lib/moment.c lib/moment.h \
 	lib/output_limit.c lib/output_limit.h \
+	lib/parallel.c lib/parallel.h \
 	lib/paths.c lib/paths.h \
 	lib/patterns.c lib/patterns.h \
 	lib/placing.c lib/placing.h \

@@ -10,6 +10,7 @@
 #include "lib/chunk.h"
 #include "lib/clock.h"
 #include "lib/hash_cache.h"
+#include "lib/parallel.h"
 
 enum { SMALL_BYTES = 16 << 10, MIN_BUNDLE_FILES = 4, MAX_BUNDLE_FILES = 256, MIN_BUNDLES = 64 };
 enum { GONE = -2 }; /* in place of a descriptor, and of the entry's size */
@@ -43,6 +44,15 @@ struct tree_reader *tree_reader_open(struct tree *tree, const char *path, tree_b
     return reader;
 }
 
+static void free_reader(struct tree_reader *reader)
+{
+    buf_free(&reader->source);
+    buf_free(&reader->bundle);
+    free(reader->members);
+    free(reader->chunk);
+    free(reader);
+}
+
 void tree_reader_close(struct tree_reader *reader)
 {
     struct tree *tree = reader->tree;
@@ -54,11 +64,7 @@ void tree_reader_close(struct tree_reader *reader)
             tree->entries[kept++] = tree->entries[i];
     }
     tree->count = kept;
-    buf_free(&reader->source);
-    buf_free(&reader->bundle);
-    free(reader->members);
-    free(reader->chunk);
-    free(reader);
+    free_reader(reader);
 }
 
 /* Gives a descriptor, -1, or GONE, which is no error. */
@@ -200,7 +206,7 @@ static bool ends_bundle(const struct tree_entry *entry, size_t files)
 static int read_together(struct tree_reader *reader, struct tree_entry *const *entries,
                          size_t count, struct error *error)
 {
-    if (!count || hash_cache_recall(reader->cache, entries, count))
+    if (hash_cache_recall(reader->cache, entries, count))
         return 0;
     reader->may_keep = true;
     for (size_t i = 0; i < count; i++)
@@ -213,27 +219,78 @@ static int read_together(struct tree_reader *reader, struct tree_entry *const *e
     return 0;
 }
 
-int tree_reader_read_all(struct tree_reader *reader, struct error *error)
+/* The tree's files, in the groups that are read together, and those who read them. */
+struct reading {
+    struct tree_entry **files;
+    size_t *ends; /* of each group, in `files` */
+    size_t file_count, group_count;
+    struct {
+        struct tree_reader *reader;
+        struct error error;
+    } workers[PARALLEL_MAX_WORKERS];
+};
+
+static void add_group(struct reading *reading, struct tree_entry *const *entries, size_t count)
 {
-    const struct tree *tree = reader->tree;
+    for (size_t i = 0; i < count; i++)
+        reading->files[reading->file_count++] = entries[i];
+    if (count)
+        reading->ends[reading->group_count++] = reading->file_count;
+}
+
+static void make_groups(struct reading *reading, const struct tree *tree)
+{
     struct tree_entry **small = xcalloc(tree->count + 1, sizeof(struct tree_entry *));
     size_t files = files_a_bundle(tree), count = 0;
-    int result = 0;
-    reader->cache = reader->take ? NULL : hash_cache_open("source", tree, reader->path);
-    for (size_t i = 0; i < tree->count && result == 0; i++) {
+    reading->files = xcalloc(tree->count + 1, sizeof(struct tree_entry *));
+    reading->ends = xcalloc(tree->count + 1, sizeof *reading->ends);
+    for (size_t i = 0; i < tree->count; i++) {
         struct tree_entry *entry = &tree->entries[i];
         if (entry->kind == TREE_FILE && entry->size && entry->size <= SMALL_BYTES)
             small[count++] = entry;
         else if (entry->kind == TREE_FILE)
-            result = read_together(reader, &entry, 1, error);
-        if (result == 0 && (ends_bundle(entry, files) || i + 1 == tree->count)) {
-            result = read_together(reader, small, count, error);
+            add_group(reading, &entry, 1);
+        if (ends_bundle(entry, files) || i + 1 == tree->count) {
+            add_group(reading, small, count);
             count = 0;
         }
     }
-    hash_cache_close(reader->cache);
-    reader->cache = NULL;
     free(small);
+}
+
+static bool read_group(void *data, size_t worker, size_t index)
+{
+    struct reading *reading = data;
+    size_t first = index ? reading->ends[index - 1] : 0;
+    return read_together(reading->workers[worker].reader, reading->files + first,
+                         reading->ends[index] - first, &reading->workers[worker].error) == 0;
+}
+
+int tree_reader_read_all(struct tree_reader *reader, struct error *error)
+{
+    struct reading reading = {0};
+    make_groups(&reading, reader->tree);
+    size_t workers = reader->take ? 1 : parallel_workers(reading.group_count);
+    struct hash_cache *cache =
+        reader->take ? NULL : hash_cache_open("source", reader->tree, reader->path);
+    for (size_t i = 0; i < workers; i++) {
+        reading.workers[i].reader =
+            tree_reader_open(reader->tree, reader->path, reader->take, reader->data);
+        reading.workers[i].reader->cache = hash_cache_branch(cache);
+    }
+    parallel_for(reading.group_count, workers, read_group, &reading);
+    int result = 0;
+    for (size_t i = 0; i < workers; i++) {
+        if (reading.workers[i].error.kind) {
+            *error = reading.workers[i].error;
+            result = -1;
+        }
+        hash_cache_merge(cache, reading.workers[i].reader->cache);
+        free_reader(reading.workers[i].reader);
+    }
+    hash_cache_close(cache);
+    free(reading.files);
+    free(reading.ends);
     return result;
 }
 

@@ -12,11 +12,13 @@
 #include "lib/clock.h"
 #include "lib/files.h"
 #include "lib/hash_cache.h"
+#include "lib/parallel.h"
 #include "lib/placing.h"
 #include "lib/text.h"
 #include "lib/tree.h"
 
 enum { FOLDER_FLAGS = O_PATH | O_DIRECTORY | O_CLOEXEC };
+enum { HELD_FILE_BYTES = 64 << 10, BATCH_FILES = 2048, BATCH_BYTES = 4 << 20 };
 
 static int open_root(const char *path, struct error *error)
 {
@@ -236,10 +238,15 @@ static int replace(struct unpacking *unpacking, const struct slot *slot, struct 
     return 0;
 }
 
+static bool is_in_new_folder(const struct unpacking *unpacking, const struct tree_entry *entry)
+{
+    return unpacking->made && path_is_within(entry->path, unpacking->made);
+}
+
 static int place(struct unpacking *unpacking, const struct slot *slot, struct error *error)
 {
     const struct tree_entry *entry = slot->entry;
-    bool is_new = unpacking->made && path_is_within(entry->path, unpacking->made);
+    bool is_new = is_in_new_folder(unpacking, entry);
     if (entry->kind == TREE_FOLDER) {
         if (clear_way(unpacking, slot) < 0)
             return error_set(error, "%s", strerror(errno));
@@ -319,6 +326,160 @@ static void say_what_was_written(const struct strv *written, struct error *error
     free(names);
 }
 
+static void begin(struct unpacking *unpacking)
+{
+    unpacking->parent.fd = -1;
+    snprintf(unpacking->temporary, sizeof unpacking->temporary, ".raytop-");
+    random_hex(unpacking->temporary + strlen(unpacking->temporary), 17);
+}
+
+static void finish(struct unpacking *unpacking)
+{
+    close_parent(&unpacking->parent);
+    buf_free(&unpacking->path);
+    strv_free(&unpacking->written);
+}
+
+/* Making a small file takes far longer than getting its content. So those that go into a folder
+ * that has just been made are read ahead, and then written by several threads. */
+struct batch {
+    struct held_file {
+        struct tree_source source; /* gives the content from memory */
+        struct batch *batch;
+        struct slot slot;
+        const char *made;
+        size_t index;  /* in the tree */
+        size_t offset; /* in `content` */
+        bool is_placed;
+    } * files;
+    size_t count, capacity;
+    struct buf content;
+    struct tree_source *origin; /* NULL while the threads run */
+    struct unpacking workers[PARALLEL_MAX_WORKERS];
+};
+
+static const char *read_held(struct tree_source *source, const struct tree_entry *entry,
+                             size_t index, struct error *error)
+{
+    const struct held_file *file = CONTAINER_OF(source, struct held_file, source);
+    return file->batch->content.data + file->offset;
+}
+
+static void blame_held(struct tree_source *source, const struct tree_entry *entry,
+                       struct error *error)
+{
+    struct tree_source *origin = CONTAINER_OF(source, struct held_file, source)->batch->origin;
+    if (origin)
+        origin->blame(origin, entry, error);
+}
+
+static bool can_be_held(const struct unpacking *unpacking, const struct tree_entry *entry)
+{
+    return entry->kind == TREE_FILE && entry->size <= HELD_FILE_BYTES &&
+           tree_part_count(entry) <= 1 && !entry->is_in_place && is_in_new_folder(unpacking, entry);
+}
+
+static int hold(struct batch *batch, const struct unpacking *unpacking, struct slot slot,
+                size_t index, struct error *error)
+{
+    struct tree_source *source = unpacking->source;
+    size_t offset = batch->content.length;
+    if (tree_part_count(slot.entry)) {
+        const char *bytes = source->read(source, slot.entry, 0, error);
+        if (!bytes)
+            return error_prefix(error, "cannot write %s%s%s", unpacking->folder,
+                                text_ends_with(unpacking->folder, "/") ? "" : "/",
+                                slot.entry->path);
+        buf_add(&batch->content, bytes, tree_part(slot.entry, 0).length);
+    }
+    *ARRAY_PUSH(batch->files, batch->count, batch->capacity) =
+        (struct held_file){.source = {.read = read_held, .blame = blame_held},
+                           .batch = batch,
+                           .slot = slot,
+                           .made = unpacking->made,
+                           .index = index,
+                           .offset = offset};
+    return 0;
+}
+
+static bool place_held(struct unpacking *worker, struct held_file *file, struct error *error)
+{
+    worker->source = &file->source;
+    worker->made = file->made;
+    return file->is_placed = place_below(worker, file->slot.entry->path, file->slot, error) == 0;
+}
+
+static bool try_held(void *data, size_t worker, size_t index)
+{
+    struct batch *batch = data;
+    return place_held(&batch->workers[worker], &batch->files[index], &(struct error){0});
+}
+
+/* What the threads could not place is tried again in order, which gives the first error. */
+static int place_batch(struct batch *batch, struct unpacking *unpacking, struct error *error)
+{
+    if (!batch->count)
+        return 0;
+    size_t workers = parallel_workers(batch->count);
+    struct tree_report reports[PARALLEL_MAX_WORKERS] = {0};
+    for (size_t i = 0; i < workers; i++) {
+        batch->workers[i] = (struct unpacking){.cache = hash_cache_branch(unpacking->cache),
+                                               .report = &reports[i],
+                                               .root = unpacking->root,
+                                               .folder = unpacking->folder,
+                                               .needs_names = unpacking->needs_names};
+        begin(&batch->workers[i]);
+    }
+    batch->origin = NULL;
+    parallel_for(batch->count, workers, try_held, batch);
+    batch->origin = unpacking->source;
+    int result = 0;
+    for (size_t i = 0; i < batch->count && result == 0; i++) {
+        if (!batch->files[i].is_placed && !place_held(batch->workers, &batch->files[i], error)) {
+            unpacking->report->done = batch->files[i].index;
+            result = -1;
+        }
+    }
+    for (size_t i = 0; i < workers; i++) {
+        hash_cache_merge(unpacking->cache, batch->workers[i].cache);
+        strv_extend(&unpacking->written, &batch->workers[i].written);
+        strv_extend(&unpacking->report->kept, &reports[i].kept);
+        unpacking->needs_names |= batch->workers[i].needs_names;
+        tree_report_free(&reports[i]);
+        finish(&batch->workers[i]);
+    }
+    batch->count = 0;
+    buf_truncate(&batch->content, 0);
+    return result;
+}
+
+/* `name` is the one that a single file is to get, or NULL. */
+static int place_all(struct unpacking *unpacking, const struct tree *tree, const char *name,
+                     struct error *error)
+{
+    int64_t *times = tree_local_times(tree);
+    struct batch batch = {0};
+    int result = 0;
+    for (size_t i = 0; i < tree->count && result == 0; i++) {
+        const struct tree_entry *entry = &tree->entries[i];
+        const struct slot slot = {.entry = entry, .mtime_ns = times[i]};
+        bool is_held = can_be_held(unpacking, entry);
+        if ((!is_held && entry->kind != TREE_FOLDER) || batch.count == BATCH_FILES ||
+            batch.content.length >= BATCH_BYTES)
+            result = place_batch(&batch, unpacking, error);
+        if (result == 0)
+            result = is_held ? hold(&batch, unpacking, slot, i, error)
+                             : place_below(unpacking, name ? name : entry->path, slot, error);
+        unpacking->report->done += result == 0;
+    }
+    if (place_batch(&batch, unpacking, error) < 0)
+        result = -1;
+    buf_free(&batch.content);
+    free(batch.files);
+    free(times);
+    return result;
+}
+
 int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct hash_cache *cache,
                      const char *path, struct tree_report *report, struct error *error)
 {
@@ -327,28 +488,18 @@ int tree_unpack_from(const struct tree *tree, struct tree_source *source, struct
     struct unpacking unpacking = {.source = source,
                                   .cache = cache,
                                   .report = report,
-                                  .temporary = ".raytop-",
                                   .root = open_root(folder, error),
-                                  .folder = folder,
-                                  .parent.fd = -1};
-    random_hex(unpacking.temporary + strlen(unpacking.temporary), 17);
-    int64_t *times = tree_local_times(tree);
-    int result = unpacking.root < 0 ? -1 : 0;
-    for (size_t i = 0; i < tree->count && result == 0; i++) {
-        const struct tree_entry *entry = &tree->entries[i];
-        result = place_below(&unpacking, is_named ? basename(path) : entry->path,
-                             (struct slot){.entry = entry, .mtime_ns = times[i]}, error);
-        report->done += result == 0;
-    }
+                                  .folder = folder};
+    begin(&unpacking);
+    int result = unpacking.root < 0
+                     ? -1
+                     : place_all(&unpacking, tree, is_named ? basename(path) : NULL, error);
     if (result < 0)
         say_what_was_written(&unpacking.written, error);
     source->close(source);
     hash_cache_close(cache);
     file_close(unpacking.root);
-    close_parent(&unpacking.parent);
-    buf_free(&unpacking.path);
-    strv_free(&unpacking.written);
-    free(times);
+    finish(&unpacking);
     free(folder);
     return result;
 }

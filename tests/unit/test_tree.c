@@ -396,6 +396,35 @@ static void chunks_and_bundles_are_listed_and_unpacked(void **state)
     buf_free(&large);
 }
 
+static void among_many_small_files_the_first_that_is_damaged_is_named(void **state)
+{
+    struct tree tree;
+    struct buf large = store_mixed_tree(&tree);
+    const size_t damaged[] = {120, 280};
+    for (size_t i = 0; i < ARRAY_COUNT(damaged); i++) {
+        struct tree_entry *entry = &tree.entries[damaged[i]];
+        struct tree_part part = tree_part(entry, 0);
+        free(entry->parts);
+        entry->parts = xmalloc(sizeof *entry->parts);
+        entry->parts[0] = part;
+        entry->part_count = 1;
+        entry->hash = hash_bytes("other", 5);
+    }
+    struct tree_report report = {0};
+    assert_int_equal(tree_unpack_from(&tree, tree_source_in("blobs"), NULL, "to", &report, &error),
+                     -1);
+    assert_int_equal(report.done, damaged[0]);
+    assert_non_null(strstr(error.text, tree.entries[damaged[0]].path));
+    for (size_t i = 0; i <= damaged[0]; i++) {
+        char *path = tree_entry_target(&tree, &tree.entries[i], "to");
+        assert_int_equal(file_exists(path), i < damaged[0]);
+        free(path);
+    }
+    tree_report_free(&report);
+    tree_free(&tree);
+    buf_free(&large);
+}
+
 static void a_manifest_may_be_any_json_but_must_be_whole(void **state)
 {
     static const char text[] =
@@ -477,6 +506,7 @@ int main(void)
         IN_FOLDER(no_manifest_writes_outside_its_place),
         IN_FOLDER(a_blob_appears_whole_and_checked_or_not_at_all),
         IN_FOLDER(chunks_and_bundles_are_listed_and_unpacked),
+        IN_FOLDER(among_many_small_files_the_first_that_is_damaged_is_named),
         IN_FOLDER(a_manifest_may_be_any_json_but_must_be_whole),
         IN_FOLDER(chunks_and_bundles_are_zipped_for_ray),
         IN_FOLDER(a_large_file_that_is_one_blob_still_opens),
