@@ -268,6 +268,7 @@ def test_why_gives_the_time_and_folder_of_the_last_attempt():
                             "--retries", "1", "--working-dir", "sent")
         raytop.await_log(job, "up")
         assert raytop.job(job)["nodes"] == ["n1"]
+        assert "/nodes/n1/jobs/" in raytop.batch("why", job).stdout
         raytop.batch("drain", "n1")
         raytop.release("free")
         raytop.ended(blocker)
@@ -278,7 +279,7 @@ def test_why_gives_the_time_and_folder_of_the_last_attempt():
             _, ran, folder = details(raytop, job)[:3]
             took = re.match(rf"its last attempt ran for (\S+) on {node}, and ended", ran)
             assert took and re.fullmatch(r"\d+ms|[012](\.\d+)?s", took[1]), ran
-            assert f"/nodes/{node}/jobs/" in folder
+            assert folder == "ran in a copy of the files that were sent with it"
             restart_core(raytop)
 
 

@@ -11,7 +11,7 @@ void capacity_request_add(struct capacity_request *request, const struct resourc
 {
     if (count > 0 && !resources_empty(shape))
         *ARRAY_PUSH(request->bundles, request->bundle_count, request->bundle_capacity) =
-            (struct request_bundle){*shape, count};
+            (struct request_bundle){resources_copy(shape), count};
 }
 
 /* Totals may lie on any nodes, so they are cut small, as Ray cuts num_cpus. */

@@ -36,7 +36,7 @@ void ray_usage_note_ended(struct node *node, const struct resources *shape)
     if (resources_empty(shape))
         return;
     struct ended_run *ended = xmalloc(sizeof *ended);
-    *ended = (struct ended_run){*shape, info->busy_ms, NULL};
+    *ended = (struct ended_run){resources_copy(shape), info->busy_ms, NULL};
     LL_PREPEND(info->ended, ended);
 }
 
