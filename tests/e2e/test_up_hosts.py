@@ -195,7 +195,8 @@ def test_slips_in_the_file_are_named_and_can_be_undone(make_lab):
     (deaf.folder / "run/keys").write_text(lab.authorized_keys)
     assert "AuthorizedKeysFile" in up(raytop, listed(lab, head, [deaf]), status=1)
     deaf.replace_host_key()
-    raytop.machine.sh(re.search("ssh-keygen -R .*", raytop.batch("up", status=1).stderr)[0])
+    raytop.machine.sh(re.search(r"ssh-keygen -R [^)\n]*",
+                                raytop.batch("up", status=1).stderr)[0])
     up(raytop, in_containers, status=1)
     raytop.batch("down")
     assert_clean(lab, lab.hosts)
