@@ -22,6 +22,7 @@ libbase_a_SOURCES += \
 	lib/http.c lib/http.h \
 	lib/indices.c lib/indices.h \
 	lib/json.c lib/json.h \
+	lib/latency.c lib/latency.h \
 	lib/listing.c lib/listing.h \
 	lib/local_files.c lib/local_files.h \
 	lib/lock_guard.c lib/lock_guard.h \

@@ -25,6 +25,7 @@
 #include "core/protocol/cluster_record.h"
 #include "lib/daemon.h"
 #include "lib/files.h"
+#include "lib/latency.h"
 #include "lib/paths.h"
 #include "lib/text.h"
 #include "providers/setup/programs.h"
@@ -199,6 +200,7 @@ int core_main(int argc, char **argv)
         become_core(&daemon, &build, is_in_turn);
 
     limit_spare_memory();
+    latency_prefer_low();
     uv_loop_t loop;
     uv_loop_init(&loop);
     const struct core_options options = {

@@ -1,6 +1,7 @@
 #include "core/node/far_end.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,6 +27,8 @@ enum { DIAL_TICK_MS = 500, STOP_GRACE_MS = 1000 };
 
 #define TAKEN_DOWN "the cluster has been taken down"
 #define LOCK_FILE "tunnel.lock"
+
+enum { PIPE_BYTES = 1 << 20 };
 
 struct far_end {
     uv_loop_t *loop;
@@ -176,6 +179,8 @@ int tunnel_main(int argc, char **argv)
         return ERROR_USAGE;
     }
     file_raise_limit();
+    /* What does not fit in the pipe, sshd holds in a buffer that it keeps growing and freeing. */
+    fcntl(STDIN_FILENO, F_SETPIPE_SZ, PIPE_BYTES);
     signal(SIGPIPE, SIG_IGN);
     end.loop = uv_default_loop();
     end.cluster = argv[2];

@@ -5,6 +5,7 @@
 
 #include "core/store/backend.h"
 #include "core/store/journal.h"
+#include "lib/latency.h"
 
 /* The two threads take turns: `asked` hands the fields below to the writer, and `answered` hands
  * them back. */
@@ -36,6 +37,7 @@ static void answer(struct file_backend *file)
 static void run_writer(void *data)
 {
     struct file_backend *file = data;
+    latency_prefer_low();
     struct journal *journal =
         journal_open(file->folder, file->read_only, &file->contents, &file->error);
     file->failed = !journal;

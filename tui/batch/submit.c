@@ -7,6 +7,7 @@
 #include "core/model/state/job.h"
 #include "lib/clock.h"
 #include "lib/files.h"
+#include "lib/latency.h"
 #include "lib/local_files.h"
 #include "lib/moment.h"
 #include "lib/text.h"
@@ -379,6 +380,7 @@ static void follow_on_head(const struct invocation *invocation, const char *id)
 
 static int run(struct invocation *invocation, struct error *error)
 {
+    latency_prefer_low();
     struct draft draft = {0};
     bool attaches = option_given(invocation, "pty") && !invocation->json;
     if (attaches && !pty_has_terminal())
