@@ -115,5 +115,5 @@ def fanned_out():
     with race_to(20) as race:
         limit_rate(race.lab, "100mbit")
         ours, theirs = race.medians(lambda: race.start_afresh(sizes), 1)
-        yield row(f"A folder of {sum(sizes) // MIB} MiB to 20 workers, from a 100 Mbit/s link",
+        yield row(f"A directory of {sum(sizes) // MIB} MiB to 20 workers, from a 100 Mbit/s link",
                   ours, "rsync to each, all at once", theirs, "s", at_least=5)
